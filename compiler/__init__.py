@@ -1,0 +1,34 @@
+"""tensorc compiles NumPy functions and PyTorch modules to one file of native code.
+
+Names resolve on first use, so that importing `tensorc.runtime` loads no MLIR.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorc.api import compile, trace
+    from tensorc.dialects.diagnostics import CompileError
+    from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
+
+_HOMES = {
+    "compile": "tensorc.api",
+    "trace": "tensorc.api",
+    "CompileError": "tensorc.dialects.diagnostics",
+    "cond": "tensorc.frontends.numpy",
+    "fori_loop": "tensorc.frontends.numpy",
+    "scan": "tensorc.frontends.numpy",
+    "while_loop": "tensorc.frontends.numpy",
+}
+
+__all__ = ["CompileError", "compile", "cond", "fori_loop", "scan", "trace", "while_loop"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorc' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

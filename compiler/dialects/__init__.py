@@ -1,0 +1,1 @@
+"""The tc dialect: op records, builder, composites and interpreter."""

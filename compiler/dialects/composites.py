@@ -1,0 +1,263 @@
+"""Operations written once over the primitives, and shared by every frontend.
+
+Operands already have one dtype. Half-precision inputs are widened inside, and rounded once.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from mlir import ir
+
+from tensorc.dialects import dims, types
+from tensorc.dialects.builder import Builder, Operand, Value, broadcast_shapes
+from tensorc.dialects.diagnostics import LocatedError
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.ops.contractions import LABELS
+from tensorc.dialects.types import I64
+
+OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+
+
+def widen(b: Builder, x: Value) -> Value:
+    return b.cast(x, types.accumulator(b.dtype(x)))
+
+
+def is_nan(b: Builder, x: Value) -> Value:
+    return b.apply("ne", x, x)
+
+
+def _rounds_up(b: Builder, remainder: Value, y: Value) -> Value:
+    """Where division towards zero is above the floor."""
+    signs_differ = b.apply("ne", b.apply("lt", remainder, 0), b.apply("lt", y, 0))
+    return b.apply("and", b.apply("ne", remainder, 0), signs_differ)
+
+
+def floor_mod(b: Builder, x: Value, y: Value) -> Value:
+    """Python's `%`: the remainder with the sign of `y`."""
+    remainder = b.apply("rem", x, y)
+    if b.dtype(x).kind == "u":
+        return remainder
+    result = b.select(_rounds_up(b, remainder, y), b.add(remainder, y), remainder)
+    return b.apply("copysign", result, y) if types.is_float(b.dtype(x)) else result
+
+
+def floor_divide(b: Builder, x: Value, y: Value) -> Value:
+    """Python's `//`. A zero divisor gives 0 for integers and `x / y` for floats."""
+    dtype = b.dtype(x)
+    if dtype.kind == "u":
+        return b.div(x, y)
+    x, y = widen(b, x), widen(b, y)
+    remainder = b.apply("rem", x, y)
+    excess = b.cast(_rounds_up(b, remainder, y), b.dtype(x))
+    if dtype.kind == "i":
+        return b.sub(b.div(x, y), excess)
+    # floor(x / y) would be one too large where the quotient rounds up to an integer.
+    near = b.sub(b.div(b.sub(x, remainder), y), excess)
+    floor = b.apply("floor", near)
+    floor = b.select(b.apply("lt", 0.5, b.sub(near, floor)), b.add(floor, 1), floor)
+    ratio = b.div(x, y)
+    floor = b.select(b.apply("eq", near, 0), b.apply("copysign", 0, ratio), floor)
+    return b.cast(b.select(b.apply("eq", y, 0), ratio, floor), dtype)
+
+
+def sigmoid(b: Builder, x: Value) -> Value:
+    return b.cast(b.div(1, b.add(1, b.apply("exp", b.apply("neg", widen(b, x))))), b.dtype(x))
+
+
+def gelu(b: Builder, x: Value, approximate: bool = False) -> Value:
+    wide = widen(b, x)
+    if approximate:
+        cubic = b.add(wide, b.mul(b.mul(b.mul(wide, wide), wide), 0.044715))
+        curve = b.apply("tanh", b.mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = b.apply("erf", b.mul(wide, math.sqrt(0.5)))
+    return b.cast(b.mul(b.mul(wide, 0.5), b.add(curve, 1)), b.dtype(x))
+
+
+def count(b: Builder, x: Value, axes: Iterable[int], dtype: types.DType) -> Value:
+    """The number of elements along `axes`, as a tensor of rank 0."""
+    return b.cast(b.from_dim(dims.product(b.shape(x)[axis] for axis in axes)), dtype)
+
+
+def mean(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    total = b.reduce("add", widen(b, x), axes, keepdims)
+    return b.cast(b.div(total, count(b, x, axes, b.dtype(total))), b.dtype(x))
+
+
+def variance(
+    b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False, correction: float = 0
+) -> Value:
+    """In two passes, since the one-pass formula cancels."""
+    wide = widen(b, x)
+    centred = b.sub(wide, mean(b, wide, axes, keepdims=True))
+    total = b.reduce("add", b.mul(centred, centred), axes, keepdims)
+    divisor = b.apply("max", b.sub(count(b, x, axes, b.dtype(wide)), correction), 0)
+    return b.cast(b.div(total, divisor), b.dtype(x))
+
+
+def softmax(b: Builder, x: Value, axis: int, log: bool = False) -> Value:
+    wide = widen(b, x)
+    shifted = b.sub(wide, b.reduce("max", wide, [axis], keepdims=True))
+    weights = b.apply("exp", shifted)
+    total = b.reduce("add", weights, [axis], keepdims=True)
+    result = b.sub(shifted, b.apply("log", total)) if log else b.div(weights, total)
+    return b.cast(result, b.dtype(x))
+
+
+def normalize(
+    b: Builder,
+    x: Value,
+    axes: Sequence[int],
+    epsilon: float,
+    scale: Value | None = None,
+    shift: Value | None = None,
+    centre: bool = True,
+) -> Value:
+    """Layer norm, or RMS norm without `centre`. `scale` and `shift` broadcast against `x`."""
+    result = widen(b, x)
+    if centre:
+        result = b.sub(result, mean(b, result, axes, keepdims=True))
+    spread = mean(b, b.mul(result, result), axes, keepdims=True)
+    result = b.mul(result, b.div(1, b.apply("sqrt", b.add(spread, epsilon))))
+    if scale is not None:
+        result = b.mul(result, b.cast(scale, b.dtype(result)))
+    if shift is not None:
+        result = b.add(result, b.cast(shift, b.dtype(result)))
+    return b.cast(result, b.dtype(x))
+
+
+def arg_extreme(b: Builder, combiner: str, x: Value, axis: int) -> Value:
+    """The first position of the "max" or "min" along `axis`; a NaN wins."""
+    size = b.shape(x)[axis]
+    b.require_nonnegative(size - 1, f"arg{combiner} of an empty axis")
+    extreme = b.reduce(combiner, x, [axis], keepdims=True)
+    hit = b.apply("or", b.apply("eq", x, extreme), is_nan(b, x))
+    return b.reduce("min", b.select(hit, positions(b, x, axis), b.from_dim(size)), [axis])
+
+
+def positions(b: Builder, x: Value, axis: int) -> Value:
+    """Each element's index along `axis`, in a shape that broadcasts against `x`."""
+    shape = b.shape(x)
+    return b.reshape(b.iota(shape[axis]), (shape[axis], *[1] * (len(shape) - axis - 1)))
+
+
+def checked_index(b: Builder, index: Value, size: Dim, wrap: bool = True) -> Value:
+    """Integer indices as int64 in [0, size), or `InputError`. With `wrap`, -1 is the last."""
+    if b.dtype(index) == np.uint64:
+        index = b.apply("min", index, 2**63 - 1)
+    index = b.cast(index, I64)
+    limit = b.from_dim(size)
+    lowest = b.apply("neg", limit) if wrap else 0
+    outside = b.apply("or", b.apply("lt", index, lowest), b.apply("le", limit, index))
+    axes = range(b.rank(index))
+    culprit = b.reduce("max", b.select(outside, index, -(2**63)), axes) if axes else index
+    b.require(b.apply("not", outside), OUT_OF_RANGE, b.dim(culprit), size)
+    return b.select(b.apply("lt", index, 0), b.add(index, limit), index) if wrap else index
+
+
+def take(b: Builder, x: Value, indices: Sequence[Value], axis: int = 0, wrap: bool = True) -> Value:
+    """`x[..., indices[0], indices[1], ...]` on consecutive axes from `axis`, checked."""
+    sizes = b.shape(x)[axis:]
+    checked = [checked_index(b, index, sizes[n], wrap) for n, index in enumerate(indices)]
+    return b.gather(x, checked, axis)
+
+
+def wrapped_position(b: Builder, position: Dim, size: Dim) -> Dim:
+    """One Python-style index as a position in [0, size), or `InputError`."""
+    if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
+        raise LocatedError(ir.Location.current, OUT_OF_RANGE.format(position, size))
+    b.require_nonnegative(size - 1 - position, OUT_OF_RANGE, position, size)
+    if dims.is_nonnegative(position):
+        return position
+    b.require_nonnegative(position + size, OUT_OF_RANGE, position, size)
+    return _from_end_if_negative(position, size)
+
+
+def _from_end_if_negative(position: Dim, size: Dim) -> Dim:
+    return position - size * dims.clamp(position, -1, 0)
+
+
+def slice_span(size: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[Dim, Dim]:
+    """The lowest position and the count of Python's `[start:stop:step]`, for any step but 0."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: Dim | None, default: Dim) -> Dim:
+        if isinstance(given, int) and abs(given) >= 2**62:
+            return high if given > 0 else low
+        if given is None:
+            return default
+        return dims.clamp(_from_end_if_negative(given, size), low, high)
+
+    if step > 0:
+        first = bound(start, low)
+        return first, dims.ceil_divide(dims.maximum(bound(stop, high) - first, 0), step)
+    first = bound(start, high)
+    length = dims.ceil_divide(dims.maximum(first - bound(stop, low), 0), -step)
+    return first + (length - 1) * step, length
+
+
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    """NumPy's `matmul`: vectors, matrices, and batches that broadcast."""
+    if not b.rank(x) or not b.rank(y):
+        raise LocatedError(ir.Location.current, "matmul needs operands of rank 1 or more")
+    batch = broadcast_shapes(b.shape(x)[:-2], b.shape(y)[:-2])
+    operands, specs = [], []
+    for operand, matrix, vector in ((x, "mk", "k"), (y, "kn", "k")):
+        shape = b.shape(operand)
+        # A stretched axis is left out, so that one matrix serves the whole batch.
+        sizes = enumerate(shape[:-2], len(batch) - len(shape[:-2]))
+        kept = {axis: size for axis, size in sizes if size != 1}
+        operand = b.reshape(operand, (*kept.values(), *shape[-2:]))
+        operands.append(b.broadcast(operand, (*(batch[axis] for axis in kept), *shape[-2:])))
+        labels = "".join(LABELS[26 + axis] for axis in kept)
+        specs.append(labels + (matrix if len(shape) > 1 else vector))
+    result = "".join(label for label in LABELS[26:] + "mn" if label in specs[0] + specs[1])
+    product = b.contract(operands[0], operands[1], f"{specs[0]},{specs[1]}->{result}")
+    return b.reshape(product, batch + b.shape(product)[sum(size != 1 for size in batch) :])
+
+
+def convolve(
+    b: Builder,
+    x: Value,
+    filters: Value,
+    strides: Sequence[int],
+    low: Sequence[Dim],
+    high: Sequence[Dim],
+    dilations: Sequence[int],
+    groups: int = 1,
+) -> Value:
+    """Convolution as PyTorch and ONNX lay it out: [N, C, ...] by [F, C / groups, ...]."""
+    spatial = range(2, b.rank(x))
+    x = b.pad(b.transpose(x, [0, *spatial, 1]), [0, *low, 0], [0, *high, 0])
+    features, channels, *taps = b.shape(filters)
+    x = b.reshape(x, (*b.shape(x)[:-1], groups, b.shape(x)[-1] // groups))
+    filters = b.reshape(filters, (groups, features // groups, channels, *taps))
+    filters = b.transpose(filters, [*(axis + 1 for axis in spatial), 2, 0, 1])
+    result = b.create("tc.conv", [x, filters], strides=strides, dilations=dilations)
+    result = b.reshape(result, (*b.shape(result)[:-2], features))
+    return b.transpose(result, [0, len(spatial) + 1, *range(1, len(spatial) + 1)])
+
+
+def pool(
+    b: Builder,
+    combiner: str,
+    x: Value,
+    window: Sequence[int],
+    strides: Sequence[int],
+    low: Sequence[Dim],
+    high: Sequence[Dim],
+    dilations: Sequence[int],
+    fill: Operand,
+) -> Value:
+    """`combiner` over a window on the last axes, after padding them with `fill`."""
+    ones, zeros = ([n] * (b.rank(x) - len(window)) for n in (1, 0))
+    padded = b.pad(x, [*zeros, *low], [*zeros, *high], fill)
+    return b.create(
+        "tc.reduce_window",
+        [padded],
+        combiner=combiner,
+        window=[*ones, *window],
+        strides=[*ones, *strides],
+        dilations=[*ones, *dilations],
+    )

@@ -1,0 +1,66 @@
+"""The MLIR context of the process, with the tc dialect registered from the op records."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+from mlir import ir
+from mlir.dialects import irdl
+
+from tensorc.dialects.diagnostics import from_mlir_error
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import OpDef, Param
+
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def mlir_context() -> Iterator[ir.Context]:
+    """Work with IR inside this. One thread does so at a time; MLIR's errors become ours."""
+    with _lock, _context() as context, ir.Location.unknown():
+        try:
+            yield context
+        except ir.MLIRError as error:
+            raise from_mlir_error(error) from None
+
+
+@functools.cache
+def _context() -> ir.Context:
+    context = ir.Context()
+    # MLIR's own threads would not survive a fork.
+    context.enable_multithreading(False)
+    with context, ir.Location.unknown():
+        irdl.load_dialects(dialect_definition())
+    return context
+
+
+def dialect_definition() -> ir.Module:
+    """The dialect in IRDL: operand and result counts, and required attributes."""
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body), ir.InsertionPoint(irdl.dialect("tc").body):
+        for record in OPS.values():
+            with ir.InsertionPoint(irdl.operation_(record.name.removeprefix("tc.")).body):
+                _define_op(record)
+    return module
+
+
+def _define_op(record: OpDef) -> None:
+    single, variadic = irdl.Variadicity.single, irdl.Variadicity.variadic
+    # IRDL binds one type to each constraint, so operands that may differ each get their own.
+    names = [name for name in record.operands if not name.startswith("*")]
+    constraints = [irdl.any() for _ in names]
+    counts = [single] * len(names)
+    if Param.DIMS in record.params.values():
+        names.append("sizes")
+        constraints.append(irdl.is_(ir.TypeAttr.get(ir.IndexType.get())))
+        counts.append(variadic)
+    elif len(names) < len(record.operands):
+        names.append(record.operands[-1].removeprefix("*"))
+        constraints.append(irdl.any())
+        counts.append(variadic)
+    irdl.operands_(constraints, names, counts)
+    if record.name != "tc.assert":
+        irdl.results_([irdl.any()], ["result"], [single])
+    if record.params:
+        irdl.attributes_([irdl.any() for _ in record.params], list(record.params))

@@ -1,0 +1,339 @@
+"""Symbolic integers: sizes, offsets and loop indices.
+
+    Dim  = int | Expr
+    Expr = a polynomial over atoms, with integer coefficients
+    Atom = Symbol | a // b | min(a, b) | max(a, b)
+
+Constructors return one canonical form, so `==` means "provably equal", and a constant is always a
+plain int. A remainder is spelled `a - b * (a // b)`: splitting an index into digits and joining
+them again then cancels with no rule of its own. Divisors are never negative, and a divisor of
+zero counts as one. Values are assumed not to wrap.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+PROOF_DEPTH = 10
+"""How many atoms `is_nonnegative` replaces by their bounds before it gives up."""
+
+_serials = itertools.count()
+
+
+class Atom:
+    """An indivisible factor. `key` orders atoms so that each follows those it is built from."""
+
+    def __init__(self, key: tuple[Any, ...]) -> None:
+        self.key = key
+        self._hash = hash(key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    @property
+    def expr(self) -> Expr:
+        return Expr({(self,): 1})
+
+
+class Symbol(Atom):
+    """An unknown with inclusive bounds. `origin` tells its creator where its value comes from."""
+
+    def __init__(
+        self, name: str, lower: Dim | None = None, upper: Dim | None = None, origin: Any = None
+    ) -> None:
+        super().__init__((0, 0, next(_serials)))
+        self.name, self.lower, self.upper, self.origin = name, lower, upper, origin
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Compound(Atom):
+    """`operator(left, right)`, where the operator is "//", "min" or "max"."""
+
+    def __init__(self, operator: str, left: Dim, right: Dim) -> None:
+        height = 1 + max(atom.key[0] for atom in (*atoms(left), *atoms(right)))
+        super().__init__((height, operator, _key(left), _key(right)))
+        self.operator, self.left, self.right = operator, left, right
+
+    def __repr__(self) -> str:
+        if self.operator == "//":
+            return f"(({self.left}) // ({self.right}))"
+        return f"{self.operator}({self.left}, {self.right})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Expr:
+    """A polynomial that is not constant."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
+        self.key = tuple((_rank(monomial), c) for monomial, c in self.terms.items())
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms.items(), *terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _collect(
+            (tuple(sorted(left + right, key=lambda atom: atom.key)), a * b)
+            for left, a in self.terms.items()
+            for right, b in terms(other).items()
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        parts = []
+        for monomial, coefficient in self.terms.items():
+            factors = [repr(atom) for atom in monomial]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            parts.append(("- " if coefficient < 0 else "+ ") + "*".join(factors))
+        return " ".join(parts).removeprefix("+ ")
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def terms(dim: Dim) -> Mapping[Monomial, int]:
+    if isinstance(dim, Expr):
+        return dim.terms
+    return {(): dim} if dim else {}
+
+
+def atoms(dim: Dim) -> list[Atom]:
+    """The factors of `dim`'s terms, each once, without looking inside them."""
+    return list(dict.fromkeys(atom for monomial in terms(dim) for atom in monomial))
+
+
+def symbols(dim: Dim) -> Iterator[Symbol]:
+    for atom in atoms(dim):
+        if isinstance(atom, Compound):
+            yield from symbols(atom.left)
+            yield from symbols(atom.right)
+        elif isinstance(atom, Symbol):
+            yield atom
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def ceil_divide(numerator: Dim, divisor: Dim) -> Dim:
+    return (numerator + divisor - 1) // divisor
+
+
+def minimum(left: Dim, right: Dim) -> Dim:
+    if is_nonnegative(right - left):
+        return left
+    if is_nonnegative(left - right):
+        return right
+    return Compound("min", *sorted((left, right), key=_key)).expr
+
+
+def maximum(left: Dim, right: Dim) -> Dim:
+    if is_nonnegative(right - left):
+        return right
+    if is_nonnegative(left - right):
+        return left
+    return Compound("max", *sorted((left, right), key=_key)).expr
+
+
+def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(dim, low), high)
+
+
+def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
+    def replace(atom: Atom) -> Dim:
+        if atom in values:
+            return values[atom]
+        if isinstance(atom, Compound):
+            left, right = substitute(atom.left, values), substitute(atom.right, values)
+            return _OPERATORS[atom.operator](left, right)
+        return atom.expr
+
+    return sum(c * product(map(replace, monomial)) for monomial, c in terms(dim).items())
+
+
+def split_linear(dim: Dim, symbol: Symbol) -> tuple[Dim, Dim] | None:
+    """(slope, rest) with `dim == slope * symbol + rest` and neither holding the symbol."""
+    slope, rest = _split(dim, symbol)
+    if symbol in symbols(slope) or symbol in symbols(rest):
+        return None
+    return slope, rest
+
+
+def linearize(index: Iterable[Dim], shape: Iterable[Dim]) -> Dim:
+    """The row-major position of `index`."""
+    position: Dim = 0
+    for digit, size in zip(index, shape, strict=True):
+        position = position * size + digit
+    return position
+
+
+def delinearize(position: Dim, shape: Shape) -> Shape:
+    """The index at a row-major position that lies inside `shape`."""
+    index: list[Dim] = []
+    outer: Dim = 0
+    for axis, size in enumerate(shape):
+        prefix = outer if size == 1 else _floor_divide(position, product(shape[axis + 1 :]))
+        index.append(prefix - outer * size)
+        outer = prefix
+    return tuple(index)
+
+
+def is_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
+    """True only if `dim >= 0` for all values of its symbols. False means "not proved"."""
+    if isinstance(dim, int):
+        return dim >= 0
+    if depth == 0:
+        return False
+
+    def proves(claim: Dim) -> bool:
+        return is_nonnegative(claim, depth - 1)
+
+    atom = max(atoms(dim), key=lambda atom: atom.key)
+    slope, rest = _split(dim, atom)
+    rising = proves(slope)
+    if not rising and not proves(-slope):
+        return False
+    if isinstance(atom, Symbol):
+        bound = atom.lower if rising else atom.upper
+        return bound is not None and proves(slope * bound + rest)
+    assert isinstance(atom, Compound)
+    if atom.operator != "//":
+        one_suffices = (atom.operator == "max") == rising
+        cases = (proves(slope * side + rest) for side in (atom.left, atom.right))
+        return any(cases) if one_suffices else all(cases)
+    if rising and proves(atom.left) and proves(rest):
+        return True
+    if not isinstance(atom.right, int):
+        return False
+    # Multiply through by the divisor d, using n - d + 1 <= d * (n // d) <= n.
+    multiple = atom.left - atom.right + 1 if rising else atom.left
+    return proves(slope * multiple + atom.right * rest + atom.right - 1)
+
+
+def is_within(dim: Dim, size: Dim) -> bool:
+    """Whether `0 <= dim < size` is proved."""
+    return is_nonnegative(dim) and is_nonnegative(size - 1 - dim)
+
+
+def _rank(monomial: Monomial) -> tuple[Any, ...]:
+    return (len(monomial), tuple(atom.key for atom in monomial))
+
+
+def _key(dim: Dim) -> tuple[Any, ...]:
+    return dim.key if isinstance(dim, Expr) else ((_rank(()), dim),)
+
+
+def _collect(items: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in items:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    sums = {monomial: coefficient for monomial, coefficient in sums.items() if coefficient}
+    return Expr(sums) if any(sums) else sums.get((), 0)
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    remaining = list(monomial)
+    for factor in factors:
+        if factor not in remaining:
+            return None
+        remaining.remove(factor)
+    return tuple(remaining)
+
+
+def _split(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
+    return _divide(dim, atom.expr)
+
+
+def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """Polynomial long division: (quotient, remainder)."""
+    leading, scale = next(iter(terms(divisor).items()))
+    quotient: Dim = 0
+    while True:
+        part = _collect(
+            (cofactor, coefficient // scale)
+            for monomial, coefficient in terms(numerator).items()
+            if (cofactor := _without(monomial, leading)) is not None
+            and (coefficient % scale == 0 or not monomial)
+        )
+        if part == 0:
+            return quotient, numerator
+        quotient, numerator = quotient + part, numerator - part * divisor
+        if len(terms(divisor)) == 1:
+            return quotient, numerator
+
+
+def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
+    if divisor in (0, 1):
+        return numerator
+    if isinstance(divisor, int):
+        if divisor < 0:
+            return _floor_divide(-numerator, -divisor)
+        if isinstance(numerator, int):
+            return numerator // divisor
+    quotient, remainder = _divide(numerator, divisor)
+    if remainder == 0 or is_within(remainder, divisor):
+        return quotient
+    if len(terms(divisor)) > 1:
+        return Compound("//", numerator, divisor).expr
+    # (g*a + r) // (g*d) is a // d when r lies below g.
+    [scale] = terms(divisor).values()
+    common = {math.gcd(scale, coefficient) for coefficient in terms(remainder).values()}
+    for factor in sorted(common - {1}, reverse=True):
+        high, low = _divide(remainder, factor)
+        if is_within(low, factor):
+            return quotient + _floor_divide(high, _divide(divisor, factor)[0])
+    inner = next(iter(atoms(remainder)), None)
+    if isinstance(inner, Compound) and inner.operator == "//" and remainder == inner.expr:
+        return quotient + _floor_divide(inner.left, inner.right * divisor)
+    return quotient + Compound("//", remainder, divisor).expr
+
+
+_OPERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "//": _floor_divide,
+    "min": minimum,
+    "max": maximum,
+}

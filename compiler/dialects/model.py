@@ -1,0 +1,157 @@
+"""A module with the weights that it names, in memory and as a `.mlir` beside a `.safetensors`."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from mlir import ir
+
+from tensorc.dialects import traversal, types
+from tensorc.dialects.builder import Builder, mlir_type
+from tensorc.dialects.context import mlir_context
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, blaming
+from tensorc.dialects.shapes import DIM_NAMES
+from tensorc.dialects.types import Array, DType, TensorType
+from tensorc.runtime.signature import Parameter, Signature
+
+INLINE_LIMIT = 256
+"""A constant with more elements than this is kept out of the IR, as a weight."""
+
+WEIGHTS_FILE = "tc.weights"
+"""A module attribute: the weights' file, relative to the module's own."""
+REMARKS = "tc.remarks"
+"""A module attribute: what passes have to tell the user."""
+SIGNATURE = "tc.signature"
+"""A function attribute: its `Signature`, as JSON."""
+ARGUMENT_NAME = "tc.name"
+RECIPES = "recipes"
+"""A nested module with one function for each derived weight."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+    """A string names a dynamic size."""
+
+
+class Model:
+    """All but `save` and `str` must be used inside `mlir_context`."""
+
+    def __init__(self, module: ir.Module | None = None) -> None:
+        self.module = ir.Module.create() if module is None else module
+        self.weights: dict[str, Array] = {}
+
+    def tensor(self, b: Builder, array: Array, name: str = "constant") -> ir.Value:
+        """`array` as a constant if it is small, else as a weight."""
+        return b.constant(array) if array.size <= INLINE_LIMIT else self.weight(b, array, name)
+
+    def weight(self, b: Builder, array: Array, name: str) -> ir.Value:
+        """`array` as a weight. It is not copied, so it must not change until it is compiled."""
+        if self.weights.get(name, array) is not array:
+            return self.weight(b, array, f"{name}.{len(self.weights)}")
+        self.weights[name] = array
+        return b.create("tc.weight", [], name=name, shape=array.shape, dtype=array.dtype)
+
+    def define(
+        self,
+        arguments: Sequence[Argument],
+        body: Callable[[Builder, list[ir.Value]], tuple[Sequence[ir.Value], Signature]],
+        name: str = "main",
+    ) -> None:
+        """Add an entry point. `body` builds it, and returns its results and its signature."""
+        dynamic = ir.ShapedType.get_dynamic_size()
+        argument_types, attributes = [], []
+        for argument in arguments:
+            try:
+                element = mlir_type(TensorType((1,) * len(argument.shape), argument.dtype))
+            except InvalidOp as problem:
+                raise CompileError(f"input {argument.name}: {problem}") from None
+            sizes = [dynamic if isinstance(size, str) else size for size in argument.shape]
+            argument_types.append(ir.RankedTensorType.get(sizes, element.element_type))
+            attributes.append({ARGUMENT_NAME: ir.StringAttr.get(argument.name)})
+            if dynamic in sizes:
+                names = [size if isinstance(size, str) else "" for size in argument.shape]
+                attributes[-1][DIM_NAMES] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, names)))
+        with ir.InsertionPoint(self.module.body):
+            function = traversal.create_function(name, argument_types, attributes)
+        with ir.InsertionPoint(traversal.body(function)):
+            results, signature = body(Builder(), list(traversal.body(function).arguments))
+        traversal.finish_function(function, results)
+        set_signature(function, signature)
+
+    def __str__(self) -> str:
+        with mlir_context():
+            return str(self.module)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the module as text, and its weights to a safetensors file beside it."""
+        path = Path(path)
+        with mlir_context():
+            if self.weights:
+                beside = path.with_suffix(".safetensors")
+                arrays = {name: np.asarray(x, order="C") for name, x in self.weights.items()}
+                safetensors.numpy.save_file(arrays, beside)
+                self.module.operation.attributes[WEIGHTS_FILE] = ir.StringAttr.get(beside.name)
+            text = self.module.operation.get_asm(enable_debug_info=True)
+        path.write_text(text + "\n", encoding="utf-8")
+
+
+def entry_points(module: ir.Module) -> list[ir.Operation]:
+    return [op for op in traversal.functions(module) if not traversal.is_private(op)]
+
+
+def recipes(module: ir.Module) -> dict[str, ir.Operation]:
+    holder = recipe_module(module)
+    found = [] if holder is None else traversal.operations(traversal.body(holder))
+    return {traversal.symbol_name(function): function for function in found}
+
+
+def recipe_module(module: ir.Module) -> ir.Operation | None:
+    nested = [op for op in traversal.operations(module.body) if op.name == "builtin.module"]
+    named = [op for op in nested if "sym_name" in op.attributes]
+    return next((op for op in named if traversal.symbol_name(op) == RECIPES), None)
+
+
+def remarks(module: ir.Module) -> list[str]:
+    return [remark.value for remark in module.operation.attributes.get(REMARKS) or []]
+
+
+def add_remark(module: ir.Module, text: str) -> None:
+    texts = dict.fromkeys([*remarks(module), text])
+    module.operation.attributes[REMARKS] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, texts)))
+
+
+def argument_name(argument: ir.Value) -> str:
+    name = traversal.argument_attribute(argument, ARGUMENT_NAME)
+    return f"arg{argument.arg_number}" if name is None else str(name.value)
+
+
+def set_signature(function: ir.Operation, signature: Signature) -> None:
+    function.attributes[SIGNATURE] = ir.StringAttr.get(json.dumps(dataclasses.asdict(signature)))
+
+
+def signature_of(function: ir.Operation) -> Signature:
+    """The recorded signature; without one, arrays in order and one result or a tuple."""
+    if SIGNATURE in function.attributes:
+        with blaming(function.location):
+            try:
+                return Signature.from_json(json.loads(function.attributes[SIGNATURE].value))
+            except (ValueError, KeyError, TypeError, AttributeError) as problem:
+                raise InvalidOp(f"{SIGNATURE} is malformed: {problem!r}") from None
+    block = traversal.body(function)
+    parameters = [
+        Parameter(argument_name(argument), {"kind": "array", "slot": slot})
+        for slot, argument in enumerate(block.arguments)
+    ]
+    results = [
+        {"kind": "array" if types.is_tensor(result.type) else "scalar", "slot": slot}
+        for slot, result in enumerate(traversal.terminator(block).operands)
+    ]
+    tree = results[0] if len(results) == 1 else {"kind": "tuple", "items": results}
+    return Signature(parameters, tree)

@@ -1,0 +1,138 @@
+"""A tc op's operands and parameters, to and from their MLIR form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from tensorc.dialects import num, types
+from tensorc.dialects.diagnostics import InvalidOp
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import OpDef, Param
+from tensorc.dialects.types import BOOL, Array
+
+_DYNAMIC = "?"
+
+
+@dataclass(frozen=True)
+class Node:
+    """A view of one tc op. It does not follow later changes to the op's operands."""
+
+    op: ir.Operation
+    record: OpDef
+    inputs: list[ir.Value]
+    params: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def result(self) -> ir.Value:
+        return self.op.result
+
+    def __getitem__(self, param: str) -> Any:
+        return self.params[param]
+
+
+def decode(op: ir.Operation, dim_of: Callable[[ir.Value], Dim]) -> Node:
+    record = OPS[op.name]
+    operands = list(op.operands)
+    sizes = [value for value in operands if isinstance(value.type, ir.IndexType)]
+    inputs = operands[: len(operands) - len(sizes)]
+    pending = iter(sizes)
+    params = {}
+    for name, kind in record.params.items():
+        try:
+            params[name] = _decode(kind, op.attributes[name], lambda: dim_of(next(pending)))
+        except (KeyError, ValueError, TypeError, StopIteration):
+            raise InvalidOp(f"{op.name} needs the attribute {name}: {kind.value}") from None
+    if next(pending, None) is not None:
+        raise InvalidOp(f"{op.name} has more index operands than '?' in its attributes")
+    return Node(op, record, inputs, params)
+
+
+def encode(
+    record: OpDef, params: Mapping[str, Any], index_of: Callable[[Dim], ir.Value]
+) -> tuple[dict[str, ir.Attribute], list[ir.Value]]:
+    """The attributes and the trailing index operands that hold `params`."""
+    attributes = {name: _encode(kind, params[name]) for name, kind in record.params.items()}
+    lists = [params[name] for name, kind in record.params.items() if kind is Param.DIMS]
+    sizes = [index_of(dim) for dims in lists for dim in dims if not isinstance(dim, int)]
+    return attributes, sizes
+
+
+def _encode(kind: Param, value: Any) -> ir.Attribute:
+    match kind:
+        case Param.INT:
+            return num.i64_attribute(value)
+        case Param.INTS | Param.DIMS:
+            return ir.ArrayAttr.get([_encode_dim(dim) for dim in value])
+        case Param.FLOAT:
+            return ir.FloatAttr.get_f64(value)
+        case Param.BOOL:
+            return ir.BoolAttr.get(value)
+        case Param.TEXT:
+            return ir.StringAttr.get(value)
+        case Param.DTYPE:
+            return ir.TypeAttr.get(types.element_type(value))
+        case Param.ARRAY:
+            return dense_attribute(value)
+
+
+def _encode_dim(dim: Dim) -> ir.Attribute:
+    if not isinstance(dim, int):
+        return ir.StringAttr.get(_DYNAMIC)
+    if not -(2**63) <= dim < 2**63:
+        raise InvalidOp(f"{dim} does not fit in int64")
+    return num.i64_attribute(dim)
+
+
+def _decode(kind: Param, attribute: ir.Attribute, next_size: Callable[[], Dim]) -> Any:
+    match kind:
+        case Param.INT:
+            return ir.IntegerAttr(attribute).value
+        case Param.INTS:
+            return tuple(ir.IntegerAttr(item).value for item in ir.ArrayAttr(attribute))
+        case Param.DIMS:
+            items: Sequence[ir.Attribute] = list(ir.ArrayAttr(attribute))
+            return tuple(
+                next_size() if isinstance(item, ir.StringAttr) else ir.IntegerAttr(item).value
+                for item in items
+            )
+        case Param.FLOAT:
+            return ir.FloatAttr(attribute).value
+        case Param.BOOL:
+            return ir.BoolAttr(attribute).value
+        case Param.TEXT:
+            return ir.StringAttr(attribute).value
+        case Param.DTYPE:
+            return types.dtype_of(ir.TypeAttr(attribute).value)
+        case Param.ARRAY:
+            return dense_array(attribute)
+
+
+def dense_attribute(array: Array) -> ir.Attribute:
+    type = types.TensorType(array.shape, array.dtype).to_mlir()
+    if array.dtype == BOOL and array.size:
+        return ir.DenseElementsAttr.get([ir.BoolAttr.get(bool(x)) for x in array.flat], type=type)
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return ir.DenseElementsAttr.get(raw, type=type)
+
+
+def dense_array(attribute: ir.Attribute) -> Array:
+    dense = ir.DenseElementsAttr(attribute)
+    shape, dtype = tuple(dense.type.shape), types.dtype_of(dense.type)
+    if 0 in shape:
+        return np.zeros(shape, dtype)
+    if dense.is_splat and dtype in (BOOL, types.BF16):
+        return np.broadcast_to(np.array(dense.get_splat_value().value, dtype), shape)
+    if dtype == types.BF16:
+        # The bindings of MLIR 22 can read a bfloat16 attribute only if it is a splat.
+        raise InvalidOp("write a bfloat16 constant as float32 and cast it")
+    if dtype == BOOL:
+        return np.array(list(dense.maybe_downcast()), dtype).reshape(shape)
+    return np.asarray(dense).view(dtype).reshape(shape)

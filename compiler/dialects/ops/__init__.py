@@ -1,0 +1,6 @@
+"""The op records. Importing this package fills `OPS`."""
+
+from tensorc.dialects.ops import casts, contractions, elementwise, movement, reductions, sources
+from tensorc.dialects.records import OPS
+
+__all__ = ["OPS", "casts", "contractions", "elementwise", "movement", "reductions", "sources"]

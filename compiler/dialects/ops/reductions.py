@@ -1,0 +1,203 @@
+"""Ops that combine many elements with add, mul, max or min."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mlir import ir
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tensorc.dialects import dims, types
+from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.num import Num
+from tensorc.dialects.ops.casts import emit_cast
+from tensorc.dialects.ops.elementwise import emit_scalar
+from tensorc.dialects.records import Kind, Needs, Param, define
+from tensorc.dialects.structured import Access, Linalg, loop
+from tensorc.dialects.types import BOOL, Array, DType, TensorType
+
+if TYPE_CHECKING:
+    from tensorc.dialects.builder import Builder
+
+Ints = tuple[int, ...]
+
+_UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def identity(combiner: str, dtype: DType) -> float:
+    if combiner in ("add", "mul"):
+        return int(combiner == "mul")
+    if types.is_float(dtype):
+        return -np.inf if combiner == "max" else np.inf
+    if dtype == BOOL:
+        return int(combiner == "min")
+    return int(np.iinfo(dtype).min if combiner == "max" else np.iinfo(dtype).max)
+
+
+def lower_fold(
+    linalg: Linalg,
+    result: TensorType,
+    combiner: str,
+    reads: list[tuple[ir.Value, Access]],
+    window: Shape = (),
+) -> ir.Value:
+    """Fold the product of `reads` over every loop past the result's own, in the wide type."""
+    dtype, wide = result.dtype, types.accumulator(result.dtype)
+
+    def step(total: Num, *elements: Num) -> Num:
+        first, *others = (emit_cast(element, dtype, wide) for element in elements)
+        for other in others:
+            first = emit_scalar("mul", wide, first, other)
+        return emit_scalar(combiner, wide, total, first)
+
+    totals = TensorType(result.shape, wide)
+    folded = linalg.fold(totals, identity(combiner, wide), reads, step, window)
+    if wide == dtype:
+        return folded
+    return linalg.map(result, [folded], lambda total: emit_cast(total, wide, dtype))
+
+
+def _check_combiner(needs: Needs, combiner: str) -> None:
+    needs.that(combiner in _UFUNCS, f"the combiner is one of {list(_UFUNCS)}, got {combiner!r}")
+
+
+def _infer_reduce(needs: Needs, x: TensorType, combiner: str, axes: Ints) -> TensorType:
+    _check_combiner(needs, combiner)
+    needs.axes(axes, x.rank)
+    return TensorType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
+
+
+def _reduce(x: Array, combiner: str, axes: Ints) -> Any:
+    # NumPy's sums are pairwise along one axis only; float64 keeps the others as accurate.
+    wide = types.F64 if types.is_float(x.dtype) and combiner == "add" else x.dtype
+    wide = types.accumulator(wide)
+    return _UFUNCS[combiner].reduce(x, axes, wide, initial=identity(combiner, wide))
+
+
+def _lower_reduce(
+    linalg: Linalg, result: TensorType, x: ir.Value, combiner: str, axes: Ints
+) -> ir.Value:
+    order = sorted(range(result.rank + len(axes)), key=lambda axis: axis in axes)
+    access = [loop(order.index(axis)) for axis in range(len(order))]
+    return lower_fold(linalg, result, combiner, [(x, access)])
+
+
+define(
+    name="tc.reduce",
+    summary="Removes `axes` by `combiner`: add, mul, max or min. An empty axis gives its identity.",
+    kind=Kind.REDUCTION,
+    operands=("x",),
+    params={"combiner": Param.TEXT, "axes": Param.INTS},
+    infer=_infer_reduce,
+    reference=_reduce,
+    lower=_lower_reduce,
+)
+
+
+def window_counts(
+    needs: Needs, sizes: Shape, window: Shape, strides: Ints, dilations: Ints
+) -> Shape:
+    """How many places a window has along each axis."""
+    complete = len(sizes) == len(window) == len(strides) == len(dilations)
+    needs.that(complete, f"a window over {len(sizes)} axes needs as many strides and dilations")
+    needs.that(all(n > 0 for n in strides + dilations), "strides and dilations must be positive")
+    counts = []
+    for size, extent, stride, dilation in zip(sizes, window, strides, dilations, strict=True):
+        span = (extent - 1) * dilation + 1
+        if (span, stride) != (1, 1):
+            needs.nonnegative(extent - 1, "a window cannot be empty")
+            needs.nonnegative(size - span, "a window of {} does not fit a size of {}", span, size)
+        counts.append((size - span) // stride + 1)
+    return tuple(counts)
+
+
+def windows(x: Array, axes: Ints, window: Ints, strides: Ints, dilations: Ints) -> Array:
+    """A view of `x` with one more trailing axis for each of `axes`, which runs over the window."""
+    for axis, extent, stride, dilation in zip(axes, window, strides, dilations, strict=True):
+        if extent == 1:
+            x = x[..., None]
+        else:
+            x = sliding_window_view(x, (extent - 1) * dilation + 1, axis)[..., ::dilation]
+        x = x[(*[slice(None)] * axis, slice(None, None, stride))]
+    return x
+
+
+def _infer_window(
+    needs: Needs, x: TensorType, combiner: str, window: Ints, strides: Ints, dilations: Ints
+) -> TensorType:
+    _check_combiner(needs, combiner)
+    return TensorType(window_counts(needs, x.shape, window, strides, dilations), x.dtype)
+
+
+def _reduce_window(x: Array, combiner: str, window: Ints, strides: Ints, dilations: Ints) -> Any:
+    view = windows(x, tuple(range(x.ndim)), window, strides, dilations)
+    return _reduce(view, combiner, tuple(range(x.ndim, view.ndim)))
+
+
+def _lower_window(
+    linalg: Linalg,
+    result: TensorType,
+    x: ir.Value,
+    combiner: str,
+    window: Ints,
+    strides: Ints,
+    dilations: Ints,
+) -> ir.Value:
+    access = [
+        loop(axis) * strides[axis] + loop(result.rank + axis) * dilations[axis]
+        for axis in range(result.rank)
+    ]
+    return lower_fold(linalg, result, combiner, [(x, access)], window)
+
+
+define(
+    name="tc.reduce_window",
+    summary="`combiner` over each place of a sliding window, given for every axis. No padding.",
+    kind=Kind.REDUCTION,
+    operands=("x",),
+    params={
+        "combiner": Param.TEXT,
+        "window": Param.INTS,
+        "strides": Param.INTS,
+        "dilations": Param.INTS,
+    },
+    infer=_infer_window,
+    reference=_reduce_window,
+    lower=_lower_window,
+)
+
+
+def _infer_scan(needs: Needs, x: TensorType, combiner: str, axis: int) -> TensorType:
+    _check_combiner(needs, combiner)
+    needs.axes((axis,), x.rank)
+    return x
+
+
+def _expand_scan(b: Builder, x: ir.Value, combiner: str, axis: int) -> ir.Value:
+    shape, dtype = b.shape(x), b.dtype(x)
+    wide = types.accumulator(dtype)
+
+    def step(position: Dim, carried: list[ir.Value]) -> list[ir.Value]:
+        total, result = carried
+        total = b.apply(combiner, total, b.cast(b.narrow(x, axis, position, 1), wide))
+        starts = [position if n == axis else 0 for n in range(len(shape))]
+        return [total, b.update(result, b.cast(total, dtype), starts)]
+
+    plane: dims.Shape = (*shape[:axis], 1, *shape[axis + 1 :])
+    start = b.full(plane, identity(combiner, wide), wide)
+    return b.for_loop(0, shape[axis], 1, [start, b.empty(shape, dtype)], step)[1]
+
+
+define(
+    name="tc.scan",
+    summary="The running `combiner` along `axis`, each element included: `cumsum` and its kin.",
+    kind=Kind.IRREGULAR,
+    operands=("x",),
+    params={"combiner": Param.TEXT, "axis": Param.INT},
+    infer=_infer_scan,
+    reference=lambda x, combiner, axis: _UFUNCS[combiner].accumulate(
+        x, axis, types.accumulator(x.dtype)
+    ),
+    expand=_expand_scan,
+)

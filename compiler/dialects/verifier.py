@@ -1,0 +1,46 @@
+"""Checks that IRDL cannot express: each op's type rule, over symbolic sizes."""
+
+from mlir import ir
+
+from tensorc.dialects import traversal, types
+from tensorc.dialects.builder import mlir_type
+from tensorc.dialects.diagnostics import InvalidOp, blaming
+from tensorc.dialects.nodes import Node
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import Needs
+from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.types import TensorType
+
+
+def verify(module: ir.Module) -> None:
+    """Raise `CompileError` at the first op that is wrong."""
+    module.operation.verify()
+    shapes = Shapes()
+    for op in traversal.walk(module.operation):
+        if op.name in OPS:
+            with blaming(op.location):
+                _verify_op(shapes, shapes.node(op))
+
+
+def _verify_op(shapes: Shapes, node: Node) -> None:
+    for operand in node.inputs:
+        if not types.is_tensor(operand.type) and node.name != "tc.assert":
+            raise InvalidOp(f"{node.name} takes ranked tensors, got {operand.type}")
+    if len(node.inputs) < sum(not name.startswith("*") for name in node.record.operands):
+        raise InvalidOp(f"{node.name} takes the tensors {', '.join(node.record.operands)}")
+    inferred = shapes.infer(node, Needs())
+    if inferred is not None and not _agrees(node.result.type, inferred):
+        raise InvalidOp(f"{node.name} gives {mlir_type(inferred)} here, not {node.result.type}")
+
+
+def _agrees(declared: ir.Type, inferred: TensorType | str) -> bool:
+    """A `?` may hide a known size. A static size that is only claimed is checked at run time."""
+    if declared == mlir_type(inferred):
+        return True
+    if isinstance(inferred, str) or not types.is_tensor(declared):
+        return False
+    sizes = types.static_sizes(declared)
+    return (types.dtype_of(declared), len(sizes)) == (inferred.dtype, inferred.rank) and all(
+        size in (None, found) or not isinstance(found, int)
+        for size, found in zip(sizes, inferred.shape, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Frontends: each turns a source into a tc-dialect model."""

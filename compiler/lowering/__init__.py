@@ -1,0 +1,1 @@
+"""From kernels of tc ops to native code."""

@@ -1,0 +1,1 @@
+"""The CPU back end: linalg kernels to scf and vector."""

@@ -1,0 +1,1 @@
+"""Passes from tc to tc."""

@@ -1,0 +1,32 @@
+"""Callers' tensors as NumPy arrays, without a copy."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from tensorc.runtime.errors import InputError
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.generic) or hasattr(value, "__dlpack__")
+
+
+def as_array(value: Any, name: str) -> npt.NDArray[Any]:
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"input {name} is a masked array; pass its data and its mask apart")
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not is_array(value):
+        raise InputError(f"input {name} must be an array, got {type(value).__name__}")
+    if hasattr(value, "detach"):
+        value = value.detach()
+        if str(value.dtype) == "torch.bfloat16":
+            # NumPy's DLPack reader has no bfloat16, so the bits cross as another 16-bit type.
+            bits = value.view(value.new_empty(0).short().dtype)
+            return as_array(bits, name).view(ml_dtypes.bfloat16)
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+        raise InputError(f"input {name} cannot be read on the CPU: {problem}") from None

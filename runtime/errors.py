@@ -1,0 +1,17 @@
+"""The errors that tensorc raises on purpose. Any other exception is a bug in tensorc."""
+
+
+class Error(Exception):
+    """The base of every tensorc error."""
+
+
+class InputError(Error):
+    """A call's arguments do not fit the program: a dtype, a shape, an index out of range."""
+
+
+class ArtifactError(Error):
+    """A `.tcx` file cannot be read or written."""
+
+
+class DeviceError(Error):
+    """The machine cannot run the program: a missing CPU feature, or too little memory."""

@@ -1,0 +1,102 @@
+"""The nesting of a program's arguments and results, as JSON.
+
+A tree is one of:
+    {"kind": "array", "slot": n}     an array, the n-th argument or result of the native function
+    {"kind": "scalar", "slot": n}    a result given back as a NumPy scalar
+    {"kind": "python", "slot": n}    a Python bool, int or float
+    {"kind": "tuple" | "list", "items": [...]}     a tuple with "fields" is a named tuple
+    {"kind": "dict", "keys": [...], "items": [...]}
+    {"kind": "static", "fingerprint": text}        an argument whose value is compiled in
+    {"kind": "constant", "value": json}            a result that is None, a number or a string
+"""
+
+import functools
+import hashlib
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorc.runtime.errors import InputError
+
+Tree = dict[str, Any]
+
+MAX_DEPTH = 64
+
+
+def describe(value: object, leaf: Callable[[Any, str], Tree], path: str, depth: int = 0) -> Tree:
+    """The tree of `value`. `leaf` describes whatever is no tuple, list or mapping."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path} is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping):
+        keys = list(value)
+        if not all(isinstance(key, str | int) for key in keys):
+            raise InputError(f"{path} has keys other than strings and integers")
+        items = [describe(value[key], leaf, f"{path}[{key!r}]", depth + 1) for key in keys]
+        return {"kind": "dict", "keys": keys, "items": items}
+    if isinstance(value, tuple | list):
+        items = [describe(item, leaf, f"{path}[{n}]", depth + 1) for n, item in enumerate(value)]
+        tree = {"kind": "tuple" if isinstance(value, tuple) else "list", "items": items}
+        if hasattr(value, "_fields"):
+            tree["fields"] = list(value._fields)
+        return tree
+    return leaf(value, path)
+
+
+def fingerprint(value: object) -> str:
+    """Text that differs whenever a compiled-in value does."""
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)} {hashlib.sha256(value.tobytes()).hexdigest()}"
+    return repr(value)
+
+
+def flatten(tree: Tree, value: Any, path: str, slots: list[Any]) -> None:
+    """Put the leaves of the argument `value` in their slots, checking its nesting."""
+    kind = tree["kind"]
+    if "slot" in tree:
+        slots[tree["slot"]] = value
+    elif kind == "static":
+        if fingerprint(value) != tree["fingerprint"]:
+            raise InputError(
+                f"{path} was compiled in as {tree['fingerprint']}, got {fingerprint(value)}"
+            )
+    elif kind == "dict":
+        if not isinstance(value, Mapping) or set(value) != set(tree["keys"]):
+            raise InputError(f"{path} must be a dict with the keys {tree['keys']}")
+        for key, item in zip(tree["keys"], tree["items"], strict=True):
+            flatten(item, value[key], f"{path}[{key!r}]", slots)
+    else:
+        if not isinstance(value, tuple | list) or len(value) != len(tree["items"]):
+            raise InputError(f"{path} must be a {kind} of {len(tree['items'])} items")
+        for position, item in enumerate(tree["items"]):
+            flatten(item, value[position], f"{path}[{position}]", slots)
+
+
+def is_static(tree: Tree) -> bool:
+    """Whether an argument holds nothing that is read at run time, so that a call may omit it."""
+    return "slot" not in tree and all(is_static(item) for item in tree.get("items", ()))
+
+
+def unflatten(tree: Tree, slots: Sequence[Any]) -> Any:
+    """The result that `tree` describes, made from the arrays in `slots`."""
+    kind = tree["kind"]
+    if kind == "array":
+        return slots[tree["slot"]]
+    if kind == "scalar":
+        return slots[tree["slot"]][()]
+    if kind == "python":
+        return slots[tree["slot"]].item()
+    if kind == "constant":
+        return tree["value"]
+    items = [unflatten(item, slots) for item in tree["items"]]
+    if kind == "dict":
+        return dict(zip(tree["keys"], items, strict=True))
+    if "fields" in tree:
+        return _named_tuple(tuple(tree["fields"]))(*items)
+    return tuple(items) if kind == "tuple" else items
+
+
+@functools.cache
+def _named_tuple(fields: tuple[str, ...]) -> Any:
+    return namedtuple("Result", fields, rename=True)
