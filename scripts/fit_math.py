@@ -3,7 +3,7 @@
     python scripts/fit_math.py
 
 Each fit is a weighted Remez exchange on a fixed grid, in 200-bit arithmetic. Coefficients are
-rounded to their format one at a time, lowest first, and the rest are fitted again to make up for it.
+rounded to their format one at a time, lowest first, and the rest are fitted again.
 """
 
 import itertools
@@ -211,9 +211,11 @@ def table(fit: Fit) -> list[str]:
 def fixed_point(name: str, value: Callable[[], mp.mpf], bits: int) -> list[str]:
     with mp.workprec(bits + 64):
         digits = f"{int(mp.floor(mp.ldexp(value(), bits))):x}"
-    rows = [f'    "{digits[start : start + 80]}"' for start in range(0, len(digits), 80)]
-    return [f"{name} = Fraction(", "    int(", *("    " + row for row in rows[:-1])] + [
-        f"    {rows[-1]},",
+    rows = "\n".join(f'        "{digits[n : n + 80]}"' for n in range(0, len(digits), 80))
+    return [
+        f"{name} = Fraction(",
+        "    int(",
+        f"{rows},",
         "        16,",
         "    ),",
         f"    2**{bits},",

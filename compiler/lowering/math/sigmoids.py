@@ -35,7 +35,7 @@ def _erf_single(x: Num) -> Num:
     x = floats.clamp(x, -4, 4)
     z = x * x
     u = (x * z).multiply_add(floats.polynomial(z, coefficients.ERF_STRETCH[32]), x)
-    return u / u.multiply_add(u, math.pi / 4).apply("math.sqrt")
+    return u / u.multiply_add(u, math.pi / 4).apply("llvm.intr.sqrt")
 
 
 def _erf_double(x: Num) -> Num:
