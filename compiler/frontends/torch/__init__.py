@@ -1,1 +1,33 @@
-"""The PyTorch frontend."""
+"""The PyTorch frontend: a module or an exported program, through `torch.export`, to the tc dialect.
+
+sources, exporting    a source as one or more graphs, and the signature that they share
+rewriting, mutation   each graph made free of writes and of ops that have no converter
+assumptions           what export took for granted about sizes, as run-time checks
+entry, graphs         the entry point, built node by node
+calls, ops_*          the converters
+"""
+
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from tensorc.dialects.diagnostics import CompileError
+from tensorc.dialects.model import Model
+from tensorc.frontends.examples import Request
+from tensorc.frontends.torch import entry, exporting, sources
+
+__all__ = ["trace"]
+
+
+def trace(source: torch.nn.Module | ExportedProgram | Path, request: Request) -> Model:
+    """Call inside `mlir_context`."""
+    if isinstance(source, torch.nn.Module):
+        return entry.build(exporting.from_module(source, request))
+    if request.dynamic or request.static:
+        raise CompileError(
+            "an exported program keeps the dynamic sizes and constants that it was exported with; "
+            "drop dynamic= and static=, or compile the module itself"
+        )
+    program = sources.load(source) if isinstance(source, Path) else source
+    return entry.build(sources.from_program(program))

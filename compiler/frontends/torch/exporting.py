@@ -1,0 +1,173 @@
+"""Exports a module, so that one program serves every size.
+
+Export normally assumes, without a guard, that a dynamic size is not 0 or 1. We turn that off, so
+every branch on a size leaves a guard. Where a guard shuts out a size of 1, as `if seq > 1` does,
+the module is exported again with that size fixed at 1, and the program picks a graph at run time.
+"""
+
+import contextlib
+import dataclasses
+import io
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.fx.experimental import _config as shape_config
+
+from tensorc.dialects.builder import Builder
+from tensorc.dialects.diagnostics import CompileError, LocatedError, blaming
+from tensorc.frontends.examples import Examples, Leaf, Request
+from tensorc.frontends.torch import assumptions, locations, results, rewriting, sources, tensors
+from tensorc.frontends.torch.sources import Source, Variant
+from tensorc.frontends.torch.symbols import expression
+from tensorc.runtime import trees
+
+MAX_SPECIAL_SIZES = 3
+"""How many dynamic sizes get graphs of their own for 1. Each doubles the number of graphs."""
+
+_PREFIX = "wrapped."
+
+
+class _Flat(torch.nn.Module):
+    """The user's module behind flat inputs and outputs, which export always accepts."""
+
+    def __init__(self, wrapped: torch.nn.Module, run: Callable[[list[Any]], list[Any]]) -> None:
+        super().__init__()
+        self.wrapped, self.run = wrapped, run
+
+    def forward(self, leaves: list[Any]) -> list[Any]:
+        return self.run(leaves)
+
+
+def from_module(module: torch.nn.Module, request: Request) -> Source:
+    with locations.of_module(module) as location, blaming(location):
+        if isinstance(module, torch.jit.ScriptModule):
+            raise LocatedError(location, "TorchScript is not supported; pass the original module")
+        examples = Examples(module.forward, request)
+        # A flag chooses between Python's paths, so its value is compiled in.
+        flags = [leaf.argument.name for leaf in examples.leaves if type(leaf.example) is bool]
+        flags = [parameter.name for parameter in examples.parameters if parameter.name in flags]
+        static = [request.static] if isinstance(request.static, str) else request.static
+        examples = Examples(module.forward, dataclasses.replace(request, static=[*static, *flags]))
+        exporter = _Exporter(module, examples)
+        general, sizes = exporter.export_general()
+        special = dict(exporter.export_special(general, sizes))
+    return Source(examples.arguments, examples.parameters, general, location, special, _PREFIX)
+
+
+class _Exporter:
+    def __init__(self, module: torch.nn.Module, examples: Examples) -> None:
+        self._module, self._examples = module, examples
+
+    def export_general(self) -> tuple[Variant, dict[str, int]]:
+        """The graph with every dynamic size symbolic, and the sizes that it was traced at."""
+        given = {
+            name: int(leaf.example.shape[axis])
+            for leaf in self._examples.leaves
+            for axis, name in enumerate(leaf.argument.shape)
+            if isinstance(name, str)
+        }
+        # An example of size 1 would take the paths that hold for 1 alone, so a larger size stands
+        # in: 2, or else that of another axis, which this one may have to equal.
+        stand_ins = [2, *sorted(size for size in set(given.values()) if size > 2)]
+        failures = []
+        for stand_in in stand_ins if min(given.values(), default=2) < 2 else [2]:
+            sizes = {name: size if size > 1 else stand_in for name, size in given.items()}
+            try:
+                return self._export(sizes, ()), sizes
+            except CompileError as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    def export_special(
+        self, general: Variant, sizes: Mapping[str, int]
+    ) -> Iterator[tuple[frozenset[str], Variant]]:
+        names = [name for name in sizes if self._excludes(general, {**sizes, name: 1})]
+        names = names[:MAX_SPECIAL_SIZES]
+        for count in range(1, len(names) + 1):
+            for ones in itertools.combinations(names, count):
+                # Without a graph for these sizes, the general one's guards refuse them.
+                with contextlib.suppress(CompileError):
+                    variant = self._export({**sizes, **dict.fromkeys(ones, 1)}, ones)
+                    if _interface(variant) == _interface(general):
+                        yield frozenset(ones), variant
+
+    def _excludes(self, variant: Variant, sizes: Mapping[str, int]) -> bool:
+        try:
+            if not all(guard.holds(Builder(), sizes) for guard in variant.guards):
+                return True
+        except ZeroDivisionError:
+            return True
+        pairs = [(exported, sizes[name]) for name, exported in self._exported_sizes(variant)]
+        symbols = assumptions.bind_sizes(pairs)
+        return any(
+            not isinstance(size, int) and symbols.dim(size) == 1
+            for node in rewriting.all_calls(variant.program)
+            for size in assumptions.squeezed_sizes(node)
+        )
+
+    def _exported_sizes(self, variant: Variant) -> Iterator[tuple[str, Any]]:
+        inputs = sources.user_inputs(variant.program)
+        for node, argument in zip(inputs, self._examples.arguments, strict=True):
+            for name, size in zip(argument.shape, node.meta["val"].shape, strict=True):
+                if isinstance(name, str):
+                    yield name, size
+
+    def _export(self, sizes: Mapping[str, int], fixed: Collection[str]) -> Variant:
+        leaves = self._examples.leaves
+        inputs, dynamic_shapes, names = [], [], {}
+        for slot, leaf in enumerate(leaves):
+            shape = leaf.argument.shape
+            concrete = [sizes[size] if isinstance(size, str) else size for size in shape]
+            inputs.append(tensors.placeholder(concrete, leaf.argument.dtype))
+            axes = [n for n, size in enumerate(shape) if size in sizes and size not in fixed]
+            dynamic_shapes.append(dict.fromkeys(axes, torch.export.Dim.AUTO))
+            names |= {f"L['leaves'][{slot}].size()[{axis}]": str(shape[axis]) for axis in axes}
+        described: list[trees.Tree] = []
+
+        def run(values: list[Any]) -> list[Any]:
+            args, kwargs = self._examples.substitute(list(map(_as_given, leaves, values)))
+            outputs: list[Any] = []
+
+            def collect(output: Any) -> trees.Tree:
+                outputs.append(output)
+                return results.leaf_tree(output, len(outputs) - 1)
+
+            described.append(results.describe(self._module(*args, **kwargs), collect))
+            return outputs
+
+        with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
+            # On a failure, export prints the graph so far.
+            quiet = contextlib.redirect_stderr(io.StringIO())
+            with rewriting.reporting("torch.export failed", _advice(leaves)), quiet:
+                program = torch.export.export(
+                    _Flat(self._module, run),
+                    (inputs,),
+                    dynamic_shapes=(dynamic_shapes,) if names else None,
+                    strict=False,
+                )
+            variant = sources.make_variant(program, names, [*range(len(leaves))], described[-1])
+        for name, size in self._exported_sizes(variant):
+            if name not in fixed and not getattr(expression(size), "free_symbols", None):
+                raise CompileError(
+                    f"{name!r} cannot be dynamic: the module fixes it at {sizes[name]}, as int(), "
+                    "len() or a Python loop over that axis does; remove it from dynamic="
+                )
+        return variant
+
+
+def _as_given(leaf: Leaf, tensor: torch.Tensor) -> Any:
+    """Export would compile a Python number in, so it travels as a tensor."""
+    return tensor.item() if leaf.is_python_scalar else tensor
+
+
+def _advice(leaves: list[Leaf]) -> str:
+    names = ", ".join(leaf.argument.name for leaf in leaves if leaf.is_python_scalar)
+    return names and f". These inputs are run-time numbers unless named in static=: {names}"
+
+
+def _interface(variant: Variant) -> object:
+    outputs = sources.user_outputs(variant.program)
+    kinds = [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in outputs]
+    return variant.results, kinds

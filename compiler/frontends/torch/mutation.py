@@ -1,0 +1,64 @@
+"""Decides whether a graph's in-place ops can be read as ordinary ones.
+
+Export routes later uses of a tensor to the op that wrote to it. So a write is harmless unless
+something else still reads the same memory: an earlier view, or the caller. Only then is the graph
+functionalised, which means tracing it a second time.
+"""
+
+from typing import Any
+
+from torch import _C
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from tensorc.frontends.torch import calls
+
+_ALWAYS_FRESH = {
+    *("linear", "matmul", "conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"),
+    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "softmax", "log_softmax"),
+    *("batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm", "relu6"),
+    *("max_pool1d", "max_pool2d", "max_pool3d", "adaptive_avg_pool2d", "where"),
+}
+"""Composite ops that never return an operand. Others may, with no sign of it in their schema."""
+
+
+def has_visible_writes(graph: Graph) -> bool:
+    position = {node: n for n, node in enumerate(graph.nodes)}
+    sharing: dict[Node, set[Node]] = {}
+    for node in graph.nodes:
+        for target in _written(node):
+            if target is not node.args[0] or any(
+                alias.op == "placeholder"
+                or any(position[user] > position[node] for user in alias.users)
+                for alias in sharing[target]
+            ):
+                return True
+        group = {node}.union(*(sharing[source] for source in _may_alias(node)))
+        sharing.update(dict.fromkeys(group, group))
+    return False
+
+
+def _written(node: Node) -> list[Any]:
+    if not isinstance(node.target, OpOverload) or not node.target._schema.is_mutable:
+        return []
+    if calls.op_name(node.target) == "detach":
+        return []
+    given = calls.named_arguments(node).values()
+    targets = [
+        value
+        for argument, value in zip(node.target._schema.arguments, given, strict=True)
+        if argument.alias_info and argument.alias_info.is_write
+    ]
+    return [target for target in targets if target is not None]
+
+
+def _may_alias(node: Node) -> list[Node]:
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return node.all_input_nodes
+    if calls.op_name(op) in _ALWAYS_FRESH and not op._schema.is_mutable:
+        return []
+    if any(result.alias_info for result in op._schema.returns):
+        return node.all_input_nodes[:1]
+    is_composite = op.has_kernel_for_dispatch_key(_C.DispatchKey.CompositeImplicitAutograd)
+    return node.all_input_nodes if is_composite or op.namespace != "aten" else []

@@ -1,0 +1,144 @@
+"""Indexing by tensors, and by position."""
+
+from collections.abc import Sequence
+
+from tensorc.dialects import composites, dims
+from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.diagnostics import InvalidOp
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.types import BOOL
+from tensorc.frontends.torch.calls import Call, converts
+
+
+def _is_mask(b: Builder, index: Value) -> bool:
+    return b.dtype(index).name in ("bool", "uint8")
+
+
+@converts("embedding")
+def _embedding(c: Call, weight: Value, indices: Value, padding_idx: int) -> Value:
+    return composites.take(c.b, weight, [indices], wrap=False)
+
+
+@converts("index_select")
+def _index_select(c: Call, x: Value, dim: int, index: Value) -> Value:
+    b = c.b
+    index = b.reshape(index, [b.type(index).size])
+    picked = composites.take(b, b.reshape(x, b.shape(x) or [1]), [index], c.axis(x, dim), False)
+    return picked if b.rank(x) else b.reshape(picked, ())
+
+
+@converts("index", "_unsafe_index")
+def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+    b = c.b
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(_is_mask(b, index) for index in given.values()):
+        raise InvalidOp(
+            "indexing by a mask gives a size that depends on the data; "
+            "keep the size and use torch.where or masked_fill"
+        )
+    first = min(given)
+    if max(given) - first >= len(given):
+        # As in NumPy, indexed axes that are not neighbours move to the front.
+        x, first = b.transpose(x, sorted(range(b.rank(x)), key=lambda n: n not in given)), 0
+    return composites.take(b, x, list(given.values()), first)
+
+
+@converts("gather")
+def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
+    b, axis = c.b, c.axis(x, dim)
+    shape = b.shape(index)
+    x, index = (b.reshape(value, b.shape(value) or [1]) for value in (x, index))
+    for other, (count, size) in enumerate(zip(b.shape(index), b.shape(x), strict=True)):
+        if other != axis:
+            message = "gather's index has size {} where the tensor has {}"
+            b.require_nonnegative(size - count, message, count, size)
+    indices = [composites.positions(b, index, other) for other in range(b.rank(x))]
+    indices[axis] = composites.checked_index(b, index, b.shape(x)[axis], wrap=False)
+    return b.reshape(b.gather(x, indices), shape)
+
+
+@converts("index_put", "_unsafe_index_put")
+def _index_put(
+    c: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
+) -> Value:
+    b = c.b
+    (axis, mask), *others = [pair for pair in enumerate(indices) if pair[1] is not None]
+    assert mask is not None
+    untouched = b.rank(x) - axis - b.rank(mask)
+    shape = b.shape(values)
+    varying = shape[: max(len(shape) - untouched, 0)]
+    if others or not _is_mask(b, mask) or any(size != 1 for size in varying):
+        raise InvalidOp(
+            "assignment through tensor indices is a scatter, which is not supported yet; "
+            "assign to a slice, or one value through one mask, or use torch.where"
+        )
+    mask = b.reshape(c.tensor(mask, BOOL), (*b.shape(mask), *[1] * untouched))
+    values = b.reshape(c.tensor(values), shape[len(varying) :])
+    return b.select(mask, b.add(x, values) if accumulate else values, x)
+
+
+def _column_minus_row(b: Builder, x: Value) -> Value:
+    rank = b.rank(x)
+    return b.sub(composites.positions(b, x, rank - 1), composites.positions(b, x, rank - 2))
+
+
+@converts("tril")
+def _tril(c: Call, x: Value, diagonal: Dim) -> Value:
+    b = c.b
+    return b.select(b.apply("le", _column_minus_row(b, x), b.from_dim(diagonal)), x, 0)
+
+
+@converts("triu")
+def _triu(c: Call, x: Value, diagonal: Dim) -> Value:
+    b = c.b
+    return b.select(b.apply("le", b.from_dim(diagonal), _column_minus_row(b, x)), x, 0)
+
+
+def _matrix_last(c: Call, x: Value, dim1: int, dim2: int) -> list[int]:
+    pair = [c.axis(x, dim1), c.axis(x, dim2)]
+    return [*(axis for axis in range(c.b.rank(x)) if axis not in pair), *pair]
+
+
+@converts("diagonal", "diagonal_copy")
+def _diagonal(c: Call, x: Value, offset: int, dim1: int, dim2: int) -> Value:
+    b = c.b
+    x = b.transpose(x, _matrix_last(c, x, dim1, dim2))
+    rows, columns = b.shape(x)[-2:]
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = b.iota(dims.maximum(dims.minimum(rows - row, columns - column), 0))
+    return b.gather(x, [b.add(steps, row), b.add(steps, column)], b.rank(x) - 2)
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(c: Call, x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Value:
+    b, order = c.b, _matrix_last(c, x, dim1, dim2)
+    if b.shape(src)[-1] == 0:
+        return x
+    x = b.transpose(x, order)
+    along = composites.positions(b, x, b.rank(x) - (2 if offset >= 0 else 1))
+    along = b.broadcast(along, b.shape(x)[-2:])
+    spread = b.gather(c.tensor(src), [along], b.rank(src) - 1)
+    result = b.select(b.apply("eq", _column_minus_row(b, x), offset), spread, x)
+    return b.transpose(result, map(order.index, range(len(order))))
+
+
+@converts("unfold", "unfold_copy")
+def _unfold(c: Call, x: Value, dimension: int, size: int, step: int) -> Value:
+    b, axis = c.b, c.axis(x, dimension)
+    if not b.rank(x):
+        return b.broadcast(x, [size])
+    length = b.shape(x)[axis]
+    b.require_nonnegative(length - size, "a window of {} does not fit a size of {}", size, length)
+    count = (length - size) // step + 1
+    index = b.add(b.mul(b.reshape(b.iota(count), (count, 1)), step), b.iota(size))
+    windows = b.gather(x, [index], axis)
+    return b.transpose(windows, sorted(range(b.rank(windows)), key=lambda n: n == axis + 1))
+
+
+@converts("one_hot")
+def _one_hot(c: Call, x: Value, num_classes: Dim) -> Value:
+    b = c.b
+    if num_classes == -1:
+        raise InvalidOp("the size of one_hot's result would depend on the data; give num_classes")
+    classes = composites.checked_index(b, x, num_classes, wrap=False)
+    return b.apply("eq", b.reshape(classes, (*b.shape(x), 1)), b.iota(num_classes))

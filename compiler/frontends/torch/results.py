@@ -1,0 +1,69 @@
+"""The nesting of what a module returns."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from tensorc.dialects.diagnostics import CompileError
+from tensorc.runtime import trees
+from tensorc.runtime.errors import InputError
+
+_COMPUTED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def is_computed(value: object) -> bool:
+    return isinstance(value, _COMPUTED)
+
+
+def leaf_tree(example: object, slot: int) -> trees.Tree:
+    if not is_computed(example):
+        return {"kind": "constant", "value": example}
+    return {"kind": "array" if isinstance(example, torch.Tensor) else "python", "slot": slot}
+
+
+def describe(
+    result: object,
+    leaf: Callable[[Any], trees.Tree],
+    is_leaf: Callable[[object], bool] = is_computed,
+) -> trees.Tree:
+    """The tree of `result`. Any other object is a dict of those attributes that hold tensors."""
+
+    def holds_leaf(value: object, seen: set[int]) -> bool:
+        if is_leaf(value):
+            return True
+        if id(value) in seen:
+            return False
+        seen.add(id(value))
+        return any(holds_leaf(part, seen) for part in _parts(value).values())
+
+    def other(value: object, path: str, owners: tuple[int, ...] = ()) -> trees.Tree:
+        if is_leaf(value):
+            return leaf(value)
+        if value is None or isinstance(value, int | float | str):
+            return {"kind": "constant", "value": value}
+        owners = (*owners, id(value))
+        kept = {name: x for name, x in _parts(value).items() if holds_leaf(x, set(owners))}
+        if not kept and len(owners) == 1 and not _parts(value):
+            raise CompileError(
+                f"{path} is a {type(value).__name__}; "
+                "return tensors, numbers, or containers and objects that hold them"
+            )
+        return trees.describe(kept, lambda *found: other(*found, owners), path, len(owners))
+
+    try:
+        return trees.describe(result, other, "the result")
+    except InputError as problem:
+        raise CompileError(str(problem)) from None
+
+
+def _parts(value: object) -> Mapping[Any, object]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if callable(value) or isinstance(value, type(torch)):
+        return {}
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+    slotted = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return {**getattr(value, "__dict__", {}), **slotted}

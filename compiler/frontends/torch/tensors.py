@@ -1,0 +1,35 @@
+"""PyTorch's dtypes and tensors as NumPy's, and back."""
+
+import numpy as np
+import torch
+
+from tensorc.dialects import types
+from tensorc.dialects.diagnostics import InvalidOp
+from tensorc.dialects.types import Array, DType
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    dtype: getattr(torch, dtype.name) for dtype in types.SPELLINGS
+}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        raise InvalidOp(f"dtype {dtype} is not supported; use a float, an integer or bool")
+    return _DTYPES[dtype]
+
+
+def to_array(tensor: torch.Tensor, name: str) -> Array:
+    """An array over the tensor's own memory."""
+    dtype = dtype_of(tensor.dtype)
+    is_plain = type(tensor.detach()) is torch.Tensor and tensor.layout == torch.strided
+    if not is_plain or tensor.device.type != "cpu":
+        found = f"a {type(tensor).__name__} with layout {tensor.layout} on {tensor.device}"
+        raise InvalidOp(f"{name} is {found}; use a dense tensor on the CPU")
+    tensor = tensor.detach().resolve_neg()
+    return tensor.view(torch.int16).numpy().view(dtype) if dtype == types.BF16 else tensor.numpy()
+
+
+def placeholder(shape: list[int], dtype: DType) -> torch.Tensor:
+    """A contiguous stand-in for an input. Export reads no values, so its pages stay untouched."""
+    return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(TORCH_DTYPES[dtype])
