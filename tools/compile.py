@@ -1,0 +1,172 @@
+"""tc-compile: compile a .mlir file, a .pt2 file or a Python object to a `.tcx` file, or to text."""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mlir import ir
+
+from tensorc import api, pipeline
+from tensorc.dialects.context import mlir_context
+from tensorc.dialects.diagnostics import CompileError
+from tensorc.dialects.model import WEIGHTS_FILE, Model, remarks
+from tensorc.lowering.targets import find_target
+from tensorc.tools import process, sources, text
+from tensorc.tools.inputs import parse_arguments
+
+_PYTHON_SOURCE = re.compile(r"(.*\.py):([\w.]+)", re.DOTALL)
+_DYNAMIC_AXIS = re.compile(r"(\w+):(-?[0-9]+)=(\w+)")
+_ASSEMBLY = "asm"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, inputs = parse_arguments(parser, argv)
+    if options.emit is None and options.output == text.STREAM:
+        parser.error("name the file to write with -o OUT.tcx, or choose a text form with --emit")
+    if options.source.endswith(".py"):
+        parser.error(f"say what to compile, as in {options.source}:name")
+    if not _PYTHON_SOURCE.fullmatch(options.source) and (
+        inputs or options.static or options.dynamic
+    ):
+        parser.error("only a source of the form file.py:name takes --input, --static or --dynamic")
+    for name, value in options.static:
+        if value and name in inputs:
+            parser.error(f"input {name!r} is given twice")
+    return process.run_isolated(parser.prog, lambda announce: _compile(options, inputs, announce))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tc-compile", description="Compile a model to one file.", allow_abbrev=False
+    )
+    parser.add_argument("source", metavar="SOURCE", help="model.mlir, model.pt2 or file.py:name")
+    parser.add_argument("-o", "--output", default=text.STREAM, metavar="OUT")
+    parser.add_argument("--target", default="cpu", help="such as cpu:x86-64-v3; default: cpu")
+    parser.add_argument(
+        "--emit",
+        choices=[*pipeline.STAGE_NAMES, _ASSEMBLY],
+        help="write the text of a stage instead, by default to standard output",
+    )
+    parser.add_argument("--strict", action="store_true", help="keep loops over floats")
+    parser.add_argument("--remarks", action="store_true", help="say what became of each loop")
+    examples = parser.add_argument_group("example inputs, for file.py:name")
+    examples.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a .npy file, a number, or a type such as 'float32[batch=2,8]'; named sizes may vary",
+    )
+    examples.add_argument(
+        "--dynamic",
+        action="append",
+        default=[],
+        type=_dynamic_axis,
+        metavar="NAME:AXIS=SIZE",
+        help="let an axis of an input vary, as in x:0=batch",
+    )
+    examples.add_argument(
+        "--static",
+        action="append",
+        default=[],
+        type=lambda word: word.partition("=")[::2],
+        metavar="NAME[=VALUE]",
+        help="compile a value in: a Python literal, a word, a .npy file, or else that of --input",
+    )
+    return parser
+
+
+def _dynamic_axis(word: str) -> tuple[str, int, str]:
+    found = _DYNAMIC_AXIS.fullmatch(word)
+    if found is None:
+        raise argparse.ArgumentTypeError(f"write it like x:0=batch, got {word!r}")
+    return found[1], int(found[2]), found[3]
+
+
+def _compile(
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+) -> None:
+    find_target(options.target)
+    python = _PYTHON_SOURCE.fullmatch(options.source)
+    path = Path(python[1] if python else options.source)
+    _check_output(path, options)
+
+    announce(f"reading {options.source}")
+    # What the user's code prints must not end up in the emitted text.
+    with contextlib.redirect_stdout(sys.stderr):
+        model = _trace_python(path, python[2], options, inputs) if python else api.trace(path)
+
+    announce(f"compiling {options.source}")
+    settings = pipeline.Options(options.target, options.strict)
+    with mlir_context():
+        if options.emit is None:
+            pipeline.build(model, settings).save(options.output)
+        elif options.emit == _ASSEMBLY:
+            text.write(pipeline.assembly(model.module, settings), options.output)
+        else:
+            pipeline.run_stages(model.module, settings, options.emit)
+            _write_module(model, path, options.output)
+        if options.remarks:
+            for remark in remarks(model.module):
+                print(remark, file=sys.stderr)
+
+
+def _check_output(source: Path, options: argparse.Namespace) -> None:
+    """Refuse before the work is done, not after."""
+    output = Path(options.output)
+    if options.emit is not None and text.is_stream(options.output) and not output.is_dir():
+        return
+    if text.is_stream(options.output) or not options.output:
+        raise CompileError(f"cannot write {output}: it is not a regular file")
+    if not output.parent.is_dir():
+        raise CompileError(f"cannot write {output}: there is no folder {output.parent}")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise CompileError(f"cannot write {output}: it is the source")
+
+
+def _trace_python(
+    path: Path, name: str, options: argparse.Namespace, inputs: Mapping[str, str]
+) -> Model:
+    source = sources.load_python(path, name)
+    request = sources.request(source, inputs, dict(options.static), options.dynamic)
+    with sources.blaming(path):
+        return api.trace(
+            source,
+            *request.args,
+            kwargs=request.kwargs,
+            dynamic=request.dynamic,
+            static=request.static,
+        )
+
+
+def _write_module(model: Model, source: Path, output: str) -> None:
+    """A module that was read keeps its weights file; any other gets a new one beside it."""
+    is_read = source.suffix == ".mlir"
+    if is_read:
+        text.repoint_weights(model.module, os.fspath(source), output)
+    if is_read or text.is_stream(output):
+        keep_locations = not text.is_stream(output)
+        assembly = model.module.operation.get_asm(enable_debug_info=keep_locations)
+        text.write(assembly.rstrip("\n") + "\n", output)
+        return
+    if model.weights:
+        _check_weights_file(Path(output))
+    model.save(output)
+
+
+def _check_weights_file(output: Path) -> None:
+    """Replace only weights that an earlier run wrote, never a checkpoint of the same name."""
+    beside = output.with_suffix(".safetensors")
+    mark = f"{WEIGHTS_FILE} = {ir.StringAttr.get(beside.name)}".encode()
+    is_ours = output.exists() and mark in output.read_bytes()
+    if beside == output or (beside.exists() and not is_ours):
+        raise CompileError(f"the weights of {output} would replace {beside}; choose another name")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

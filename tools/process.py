@@ -1,0 +1,94 @@
+"""How a tool ends: status 0, 1 with a message for a bad model or input, 2 for bad usage."""
+
+import ctypes
+import io
+import mmap
+import os
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tensorc.runtime import Error
+
+Announce: TypeAlias = Callable[[str], None]
+"""Records what the tool is about to do, for the message that follows a crash."""
+
+_INTERRUPTED = 128 + signal.SIGINT
+_PR_SET_PDEATHSIG = 1
+
+
+def run(tool: str, work: Callable[[], int | None]) -> int:
+    """The exit status of `work`. Only a bug in tensorc gets past this as an exception."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = work()
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except Error as problem:
+        _report(tool, problem)
+    except OSError as problem:
+        _abandon_stdout()
+        _report(tool, f"{problem.filename or 'the output'}: {problem.strerror or problem}")
+    except MemoryError:
+        _report(tool, "there is not enough memory")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    else:
+        return status or 0
+    return 1
+
+
+def labelled(tool: str, message: str, severity: str = "error") -> str:
+    """`message` after the tool's name, unless it begins with a location of its own."""
+    if f": {severity}: " in message.partition("\n")[0]:
+        return message
+    return f"{tool}: {severity}: {message.removeprefix(f'{severity}: ')}"
+
+
+def _report(tool: str, problem: object) -> None:
+    print(labelled(tool, str(problem)), file=sys.stderr)
+
+
+def run_isolated(tool: str, work: Callable[[Announce], int | None]) -> int:
+    """`run` in a child process, because MLIR aborts on some input that it does not expect."""
+    activity = mmap.mmap(-1, mmap.PAGESIZE)
+
+    def announce(text: str) -> None:
+        activity[:] = os.fsencode(text)[: len(activity)].ljust(len(activity))
+
+    announce("starting")
+    child = os.fork()
+    if child == 0:
+        os._exit(_run_child(tool, lambda: work(announce)))
+    try:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except KeyboardInterrupt:
+        # Native code would not notice the interrupt until it returned.
+        os.kill(child, signal.SIGKILL)
+        return _INTERRUPTED
+    if status >= 0:
+        return status
+    doing = os.fsdecode(activity[:]).rstrip()
+    _report(tool, f"crashed while {doing} ({signal.strsignal(-status)})")
+    return 1
+
+
+def _run_child(tool: str, work: Callable[[], int | None]) -> int:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        return run(tool, work)
+    except SystemExit as request:
+        return request.code if isinstance(request.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+
+
+def _abandon_stdout() -> None:
+    """Keep the interpreter from failing a second time, when it flushes on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,0 +1,197 @@
+"""tc-run: run a `.tcx` file on `.npy` files and numbers. It needs nothing of the compiler."""
+
+import argparse
+import statistics
+import sys
+import time
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorc.runtime import InputError, Program, trees
+from tensorc.runtime.artifact import Artifact
+from tensorc.runtime.manifest import EntryPoint, TensorSpec
+from tensorc.runtime.program import checked_threads
+from tensorc.tools import process
+from tensorc.tools.inputs import Array, parse_arguments, read_value
+
+_BENCHMARK_SECONDS = 1.0
+_BENCHMARK_CALLS = range(5, 10_000)
+_SHOWN_ELEMENTS = 8
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="tc-run", description="Run a compiled program.", allow_abbrev=False
+    )
+    parser.add_argument("model", metavar="MODEL.tcx")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a .npy file, a number, true or false; a nested input is named like batch.ids",
+    )
+    parser.add_argument("-o", "--output", metavar="OUT.npz", help="default: print a summary")
+    parser.add_argument("--entry", metavar="NAME", help="default: main, or the first entry point")
+    parser.add_argument("--threads", type=_thread_count, metavar="N")
+    parser.add_argument("--benchmark", action="store_true", help="time calls for about a second")
+    options, inputs = parse_arguments(parser, argv)
+    return process.run(parser.prog, lambda: _run(options, inputs))
+
+
+def _thread_count(text: str) -> int:
+    try:
+        return checked_threads(int(text))
+    except (ValueError, InputError) as problem:
+        raise argparse.ArgumentTypeError(str(problem)) from None
+
+
+def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
+    artifact = Artifact.open(options.model)
+    entries = {entry.name: entry for entry in artifact.manifest.entry_points}
+    name = options.entry or ("main" if "main" in entries else next(iter(entries)))
+    function = Program(artifact, options.threads).entry(name)
+    signature = entries[name].signature
+    slots = _input_slots(entries[name])
+    values = _read_inputs(entries[name], slots, inputs)
+    arguments = {
+        parameter.name: _nest(parameter.tree, values) for parameter in signature.parameters
+    }
+
+    results = _name_results(signature.results, function(**arguments))
+    updated = {slot for slot, _ in signature.updates}
+    for input_name, slot in slots.items():
+        if slot in updated:
+            results[_unique(f"updated.{input_name}", results)] = np.asarray(values[slot])
+    if options.output is None:
+        for result_name, array in results.items():
+            print(f"{result_name}: {_summary(array)}")
+    else:
+        _write_npz(options.output, results)
+    if options.benchmark:
+        print(_benchmark(lambda: function(**arguments)))
+
+
+def _leaves(tree: trees.Tree, path: list[str]) -> Iterator[tuple[str, trees.Tree]]:
+    """Each leaf, with the keys, fields and positions that lead to it joined by dots."""
+    if "items" not in tree:
+        yield ".".join(path), tree
+        return
+    labels = tree.get("keys") or tree.get("fields") or range(len(tree["items"]))
+    for label, item in zip(labels, tree["items"], strict=True):
+        yield from _leaves(item, [*path, str(label)])
+
+
+def _unique(name: str, taken: Mapping[str, object]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _input_slots(entry: EntryPoint) -> dict[str, int]:
+    slots: dict[str, int] = {}
+    for parameter in entry.signature.parameters:
+        for name, leaf in _leaves(parameter.tree, [parameter.name]):
+            if "slot" in leaf:
+                slots[_unique(name, slots)] = leaf["slot"]
+    return slots
+
+
+def _read_inputs(
+    entry: EntryPoint, slots: Mapping[str, int], inputs: Mapping[str, str]
+) -> dict[int, Any]:
+    problems = [f"there is no input {name!r}" for name in inputs if name not in slots]
+    problems += [f"input {name!r} is missing" for name in slots if name not in inputs]
+    if problems:
+        expected = [f"{name}: {entry.arguments[slot]}" for name, slot in slots.items()]
+        raise InputError(
+            f"{', '.join(problems)}; the program takes {', '.join(expected) or 'none'}"
+        )
+    values = {slots[name]: read_value(name, text) for name, text in inputs.items()}
+    for slot, _ in entry.signature.updates:
+        if slot in values and not entry.arguments[slot].shape:
+            values[slot] = np.asarray(values[slot])
+    return values
+
+
+@dataclass(frozen=True, repr=False)
+class _CompiledIn:
+    """Stands for a static value, which the command line has no need to repeat."""
+
+    fingerprint: str
+
+    def __repr__(self) -> str:
+        return self.fingerprint
+
+
+def _nest(tree: trees.Tree, values: Mapping[int, Any]) -> Any:
+    if "slot" in tree:
+        return values[tree["slot"]]
+    if tree["kind"] == "static":
+        return _CompiledIn(tree["fingerprint"])
+    items = [_nest(item, values) for item in tree["items"]]
+    return dict(zip(tree["keys"], items, strict=True)) if tree["kind"] == "dict" else items
+
+
+def _flatten(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _flatten(item)
+    else:
+        yield value
+
+
+def _name_results(tree: trees.Tree, returned: Any) -> dict[str, Array]:
+    has_names = "keys" in tree or "fields" in tree
+    leaves = _leaves(tree, [] if has_names else ["output"])
+    results: dict[str, Array] = {}
+    for (name, _), value in zip(leaves, _flatten(returned), strict=True):
+        if value is not None:
+            results[_unique(name, results)] = np.asarray(value)
+    return results
+
+
+def _portable(array: Array) -> Array:
+    """NumPy cannot read bfloat16 back from a file, and float32 holds every one of its values."""
+    return array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+
+
+def _write_npz(path: str, results: Mapping[str, Array]) -> None:
+    # `np.savez` would add a suffix to the path, and cannot take a result named "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in results.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, _portable(array))
+
+
+def _summary(array: Array) -> str:
+    described = TensorSpec("", array.dtype.name, list(array.shape))
+    array = _portable(array)
+    if array.size <= _SHOWN_ELEMENTS:
+        return f"{described} = {' '.join(map(str, array.flat))}".rstrip(" =")
+    with np.errstate(all="ignore"):
+        mean = array.mean(dtype=np.float64)
+    return f"{described} min {array.min()!s}, mean {mean:.6g}, max {array.max()!s}"
+
+
+def _benchmark(call: Callable[[], object]) -> str:
+    milliseconds: list[float] = []
+    deadline = time.perf_counter() + _BENCHMARK_SECONDS
+    for count in range(1, _BENCHMARK_CALLS.stop + 1):
+        start = time.perf_counter()
+        call()
+        end = time.perf_counter()
+        milliseconds.append((end - start) * 1e3)
+        if end > deadline and count >= _BENCHMARK_CALLS.start:
+            break
+    median, best = statistics.median(milliseconds), min(milliseconds)
+    return f"{len(milliseconds)} calls: median {median:.4f} ms, best {best:.4f} ms"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
