@@ -21,6 +21,7 @@ from tensorc.dialects.diagnostics import (
 )
 from tensorc.dialects.verifier import verify
 from tensorc.frontends import mlir
+from tensorc.lowering.targets import find_target
 from tensorc.tools import expectations, process, steps, text
 from tensorc.tools.expectations import Diagnostic
 
@@ -49,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def work(announce: process.Announce) -> int:
         if options.list_passes:
             return _list_upstream_passes()
+        find_target(options.target)
         settings = pipeline.Options(options.target, options.strict)
         with mlir_context():
             try:
@@ -217,6 +219,10 @@ class _Session:
 
     def _located(self, severity: str, location: ir.Location, message: str) -> Diagnostic:
         position = file_position(location)
+        if position and position[0] == text.STREAM:
+            # The parser's own name for its input, which modules and block arguments keep.
+            position = (self._name, max(position[1], 1), max(position[2], 1))
+            location = ir.Location.file(*position)
         if position is None and not location.is_a_name():
             return _unlocated(message, severity)
         line = position[1] if position and position[0] == self._name else None

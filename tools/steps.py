@@ -76,8 +76,7 @@ def _split(text: str) -> list[str]:
 
 def _pass(name: str, settings: str, anchors: tuple[str, ...], options: pipeline.Options) -> Step:
     if name not in pipeline.PASSES:
-        manager = _upstream(name, settings, anchors)
-        return Step(name, lambda module: manager.run(module.operation))
+        return _upstream_step(name, settings, anchors)
     if anchors:
         raise UsageError(f"{name} runs on the whole module; move it out of {anchors[-1]}(...)")
     for setting in settings.split():
@@ -96,7 +95,22 @@ def _with_setting(name: str, options: pipeline.Options, setting: str) -> pipelin
     return pipeline.Options(**{**known, key: _TRUTH[value] if is_switch else value})
 
 
-def _upstream(name: str, settings: str, anchors: tuple[str, ...]) -> PassManager:
+def _upstream_step(name: str, settings: str, anchors: tuple[str, ...]) -> Step:
+    manager = _manager(name, settings, anchors)
+
+    def run(module: ir.Module) -> None:
+        try:
+            manager.run(module.operation)
+        except ir.MLIRError as error:
+            # A pass for anything like a function is refused only now, before it has done anything.
+            if anchors or "unable to schedule pass" not in str(error):
+                raise
+            _manager(name, settings, ("func.func",)).run(module.operation)
+
+    return Step(name, run)
+
+
+def _manager(name: str, settings: str, anchors: tuple[str, ...]) -> PassManager:
     text = f"{name}{{{settings}}}" if settings else name
     for anchor in reversed(anchors):
         text = f"{anchor}({text})"
@@ -107,7 +121,7 @@ def _upstream(name: str, settings: str, anchors: tuple[str, ...]) -> PassManager
         reason = " ".join(str(problem).split())
         # Nest a pass for functions, say, as mlir-opt does. The bindings tell only in this message.
         if not anchors and (restricted := _RESTRICTED.search(reason)):
-            return _upstream(name, settings, (restricted[1],))
+            return _manager(name, settings, (restricted[1],))
         if "does not refer to a registered pass" in reason:
             raise UsageError(f"no option or pass is named {name!r}; see --help") from None
         raise UsageError(reason) from None

@@ -1,7 +1,6 @@
 """Modules as text on their way out of a tool. "-" stands for a standard stream."""
 
 import os
-import sys
 from pathlib import Path
 
 from mlir import ir
@@ -33,6 +32,6 @@ def repoint_weights(module: ir.Module, source: str, output: str) -> None:
 
 def write(text: str, output: str) -> None:
     if output == STREAM:
-        sys.stdout.write(text)
+        print(text, end="")
     else:
         Path(output).write_text(text, encoding="utf-8")

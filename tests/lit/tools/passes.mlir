@@ -6,7 +6,7 @@
 // RUN: tc-opt %s --pass-pipeline 'tc-cse,canonicalize' -o %t && FileCheck %s < %t
 
 // A pass for functions is nested without being asked.
-// RUN: tc-opt %s --tc-cse --affine-scalrep --canonicalize | FileCheck %s
+// RUN: tc-opt %s --tc-cse --affine-scalrep --affine-loop-unroll --canonicalize | FileCheck %s
 
 // PLAIN-LABEL: func.func @main
 // PLAIN: arith.addi
