@@ -130,9 +130,9 @@ def require_ranges(
         expected = symbols.dim(exported)
         if expected is None:
             raise InvalidOp(f"cannot tell the size {exported} from the inputs; make it static")
-        message = f"{_CHECKED}{actual} is {exported}, which would be {{}}, got {{}}"
+        message = f"{_CHECKED}{actual} == {expected}, got {{}} and {{}}"
         scalars.require(
-            b, scalars.apply(b, operator.eq, expected, actual), message, expected, actual
+            b, scalars.apply(b, operator.eq, expected, actual), message, actual, expected
         )
         for part in dict.fromkeys([exported, *getattr(exported, "free_symbols", ())]):
             bounds, value = ranges.get(str(part)), symbols.dim(part)

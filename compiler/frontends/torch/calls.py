@@ -149,7 +149,3 @@ def find_converter(op: OpOverload[Any, Any]) -> tuple[Callable[..., Any], Sequen
         if needed <= given <= taken | _WITHOUT_EFFECT:
             return converter, sorted(given & taken)
     return None
-
-
-def converted_names() -> set[str]:
-    return {name.partition(".")[0] for name in _CONVERTERS}

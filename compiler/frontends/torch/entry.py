@@ -148,9 +148,9 @@ class _Entry:
         tensor = program.state_dict.get(target, program.constants.get(target))
         if not isinstance(tensor, torch.Tensor):
             raise InvalidOp(f"the graph takes a {spec.kind.name.lower()}, which is not supported")
-        array = tensors.to_array(tensor, target.removeprefix(self._source.prefix))
+        array = tensors.to_array(tensor, tensors.own_name(target))
         memory = _memory(tensor)
-        name = self._names.get(memory, target).removeprefix(self._source.prefix)
+        name = tensors.own_name(self._names.get(memory, target))
         name, array = self._stored.setdefault(memory, (name, array))
         if spec.kind == InputKind.CONSTANT_TENSOR:
             return self._model.tensor(self._b, array, name)

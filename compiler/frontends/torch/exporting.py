@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
 from tensorc.dialects.builder import Builder
@@ -21,12 +22,11 @@ from tensorc.frontends.examples import Examples, Leaf, Request
 from tensorc.frontends.torch import assumptions, locations, results, rewriting, sources, tensors
 from tensorc.frontends.torch.sources import Source, Variant
 from tensorc.frontends.torch.symbols import expression
+from tensorc.frontends.torch.tensors import WRAPPED
 from tensorc.runtime import trees
 
 MAX_SPECIAL_SIZES = 3
 """How many dynamic sizes get graphs of their own for 1. Each doubles the number of graphs."""
-
-_PREFIX = "wrapped."
 
 
 class _Flat(torch.nn.Module):
@@ -34,7 +34,8 @@ class _Flat(torch.nn.Module):
 
     def __init__(self, wrapped: torch.nn.Module, run: Callable[[list[Any]], list[Any]]) -> None:
         super().__init__()
-        self.wrapped, self.run = wrapped, run
+        self.add_module(WRAPPED, wrapped)
+        self.run = run
 
     def forward(self, leaves: list[Any]) -> list[Any]:
         return self.run(leaves)
@@ -53,7 +54,7 @@ def from_module(module: torch.nn.Module, request: Request) -> Source:
         exporter = _Exporter(module, examples)
         general, sizes = exporter.export_general()
         special = dict(exporter.export_special(general, sizes))
-    return Source(examples.arguments, examples.parameters, general, location, special, _PREFIX)
+    return Source(examples.arguments, examples.parameters, general, location, special)
 
 
 class _Exporter:
@@ -116,7 +117,8 @@ class _Exporter:
 
     def _export(self, sizes: Mapping[str, int], fixed: Collection[str]) -> Variant:
         leaves = self._examples.leaves
-        inputs, dynamic_shapes, names = [], [], {}
+        inputs, dynamic_shapes = [], []
+        names: dict[str, str] = {}
         for slot, leaf in enumerate(leaves):
             shape = leaf.argument.shape
             concrete = [sizes[size] if isinstance(size, str) else size for size in shape]
@@ -125,8 +127,11 @@ class _Exporter:
             dynamic_shapes.append(dict.fromkeys(axes, torch.export.Dim.AUTO))
             names |= {f"L['leaves'][{slot}].size()[{axis}]": str(shape[axis]) for axis in axes}
         described: list[trees.Tree] = []
+        replaced: set[str] = set()
 
         def run(values: list[Any]) -> list[Any]:
+            locations.record_helper_frames()
+            before = _state(self._module)
             args, kwargs = self._examples.substitute(list(map(_as_given, leaves, values)))
             outputs: list[Any] = []
 
@@ -135,6 +140,8 @@ class _Exporter:
                 return results.leaf_tree(output, len(outputs) - 1)
 
             described.append(results.describe(self._module(*args, **kwargs), collect))
+            after = _state(self._module)
+            replaced.update(name for name, x in before.items() if after.get(name) is not x)
             return outputs
 
         with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
@@ -148,6 +155,7 @@ class _Exporter:
                     strict=False,
                 )
             variant = sources.make_variant(program, names, [*range(len(leaves))], described[-1])
+        _refuse_replaced_state(program, replaced)
         for name, size in self._exported_sizes(variant):
             if name not in fixed and not getattr(expression(size), "free_symbols", None):
                 raise CompileError(
@@ -155,6 +163,24 @@ class _Exporter:
                     "len() or a Python loop over that axis does; remove it from dynamic="
                 )
         return variant
+
+
+def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        f"{path}.{name}": value
+        for path, part in module.named_modules(prefix=WRAPPED)
+        for name, value in {**vars(part), **part._parameters, **part._buffers}.items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
+def _refuse_replaced_state(program: ExportedProgram, replaced: Collection[str]) -> None:
+    """Export forgets `self.total = self.total + x`, which the next call would see."""
+    nodes = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        if spec.target in replaced and node.users:
+            reason = rewriting.changed_state(str(spec.target))
+            raise LocatedError(locations.of_node(next(iter(node.users))), reason)
 
 
 def _as_given(leaf: Leaf, tensor: torch.Tensor) -> Any:

@@ -39,7 +39,7 @@ def is_supported(target: Any) -> bool:
     if isinstance(target, OpOverload):
         return calls.find_converter(target) is not None
     if isinstance(target, HigherOrderOperator):
-        return target.name() in control_flow.CONVERTERS
+        return target.__name__ in control_flow.CONVERTERS
     return target in (operator.getitem, torch.sym_sum, *_NO_OPS) or target in scalars.FUNCTIONS
 
 
@@ -73,7 +73,7 @@ def _convert_call(call: Call, values: dict[Node, Any]) -> Any:
         return converter(call, **{name: map_arg(given[name], values.get) for name in names})
     args: Any = map_arg(call.node.args, values.get)
     if isinstance(target, HigherOrderOperator):
-        return control_flow.CONVERTERS[target.name()](call, *args)
+        return control_flow.CONVERTERS[target.__name__](call, *args)
     if target is operator.getitem:
         return args[0][args[1]]
     if target is torch.sym_sum:

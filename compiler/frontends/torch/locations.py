@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 from mlir import ir
 from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _OURS = os.path.dirname(__file__) + os.sep
@@ -34,6 +35,20 @@ def of_module(module: torch.nn.Module) -> ir.Location:
     code = getattr(module.forward, "__code__", None)
     frames = [(code.co_filename, code.co_firstlineno)] if code else []
     return _innermost(frames) or ir.Location.name(type(module).__name__)
+
+
+def record_helper_frames() -> None:
+    """Call while exporting. By itself, export records only functions that are named forward."""
+
+    def innermost(frames: traceback.StackSummary) -> traceback.StackSummary:
+        entered = max(n for n, frame in enumerate(frames) if frame.filename.startswith(_OURS))
+        called = [frame for frame in frames[entered:] if _is_users(frame.filename)]
+        layers = [frame for frame in frames[entered:] if frame.name == "forward"]
+        return traceback.StackSummary.from_list((called or layers)[-1:])
+
+    mode = get_proxy_mode()
+    if mode is not None:
+        mode.tracer._filter_traceback_frames = innermost  # type: ignore[method-assign, assignment]
 
 
 def _is_users(file: str) -> bool:

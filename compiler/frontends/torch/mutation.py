@@ -5,13 +5,17 @@ something else still reads the same memory: an earlier view, or the caller. Only
 functionalised, which means tracing it a second time.
 """
 
+import copy
 from typing import Any
 
+import torch
 from torch import _C
 from torch._ops import OpOverload
-from torch.fx import Graph, Node
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node
 
 from tensorc.frontends.torch import calls
+from tensorc.frontends.torch.ops_layers import DROPOUTS
 
 _ALWAYS_FRESH = {
     *("linear", "matmul", "conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"),
@@ -52,13 +56,33 @@ def _written(node: Node) -> list[Any]:
     return [target for target in targets if target is not None]
 
 
+def hides_aliases(op: OpOverload[Any, Any]) -> bool:
+    """Whether `op` may return an operand, or a view of one, though its schema does not say so."""
+    if calls.op_name(op) in _ALWAYS_FRESH or any(x.alias_info for x in op._schema.returns):
+        return False
+    return bool(op.has_kernel_for_dispatch_key(_C.DispatchKey.CompositeImplicitAutograd))
+
+
+def with_dropout_as_alias(program: ExportedProgram) -> ExportedProgram:
+    """An idle dropout returns its input, but functionalisation would take it for a copy."""
+    program = copy.copy(program)
+    program._graph_module = copy.deepcopy(program.graph_module)
+    for module in program.graph_module.modules():
+        if not isinstance(module, GraphModule):
+            continue
+        for node in module.graph.nodes:
+            if isinstance(node.target, OpOverload) and calls.op_name(node.target) in DROPOUTS:
+                node.target, node.args, node.kwargs = (
+                    torch.ops.aten.alias.default,
+                    node.args[:1],
+                    {},
+                )
+        module.recompile()
+    return program
+
+
 def _may_alias(node: Node) -> list[Node]:
     op = node.target
-    if not isinstance(op, OpOverload):
+    if not isinstance(op, OpOverload) or op.namespace != "aten" or hides_aliases(op):
         return node.all_input_nodes
-    if calls.op_name(op) in _ALWAYS_FRESH and not op._schema.is_mutable:
-        return []
-    if any(result.alias_info for result in op._schema.returns):
-        return node.all_input_nodes[:1]
-    is_composite = op.has_kernel_for_dispatch_key(_C.DispatchKey.CompositeImplicitAutograd)
-    return node.all_input_nodes if is_composite or op.namespace != "aten" else []
+    return node.all_input_nodes[:1] if any(x.alias_info for x in op._schema.returns) else []

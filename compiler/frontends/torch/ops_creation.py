@@ -59,6 +59,21 @@ def _arange(c: Call, end: Number, start: Number = 0, step: Number = 1) -> Value:
     return values if start == 0 else b.add(values, c.tensor(start, dtype))
 
 
+@converts("linspace.default")
+def _linspace(c: Call, start: Number, end: Number, steps: Dim) -> Value:
+    b = c.b
+    first, last = (b.cast(c.tensor(bound), F64) for bound in (start, end))
+    final = c.tensor(dims.maximum(steps - 1, 1), F64)
+    step, index = b.div(b.sub(last, first), final), b.cast(b.iota(steps), F64)
+    # Each half counts from its own end, so that both ends are exact.
+    rising, falling = (
+        b.add(first, b.mul(step, index)),
+        b.sub(last, b.mul(step, b.sub(final, index))),
+    )
+    is_early = b.apply("lt", index, c.tensor(dims.maximum(steps // 2, 1), F64))
+    return b.select(is_early, rising, falling)
+
+
 @converts("to", "_to_copy", "type_as")
 def _to(c: Call, x: Value, other: Value | None = None) -> Value:
     return c.tensor(x)

@@ -47,6 +47,8 @@ def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
     b, axis = c.b, c.axis(x, dim)
     shape = b.shape(index)
+    if 0 in shape:
+        return b.full(shape, 0, c.dtype)
     x, index = (b.reshape(value, b.shape(value) or [1]) for value in (x, index))
     for other, (count, size) in enumerate(zip(b.shape(index), b.shape(x), strict=True)):
         if other != axis:

@@ -12,6 +12,8 @@ from tensorc.dialects.types import BOOL, F32
 from tensorc.frontends.torch.calls import Call, Operand, converts
 from tensorc.frontends.torch.ops_movement import repeat_each
 
+DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+
 converts("matmul", "linalg_matmul")(lambda c, x, other: composites.matmul(c.b, x, other))
 converts("mm", "bmm")(lambda c, x, mat2: composites.matmul(c.b, x, mat2))
 converts("mv")(lambda c, x, vec: composites.matmul(c.b, x, vec))
@@ -231,7 +233,7 @@ def _attention(
     return b.create("tc.attention", [*operands, *masks], scale=float(scale), causal=is_causal)
 
 
-@converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+@converts(*DROPOUTS)
 def _dropout(c: Call, x: Value, p: float, train: bool) -> Value:
     """One that would drop anything has been refused already."""
     return x

@@ -8,7 +8,8 @@ from mlir import ir
 from tensorc.dialects import composites, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
-from tensorc.dialects.types import BOOL, F64
+from tensorc.dialects.types import BOOL
+from tensorc.frontends.numpy import elementary
 from tensorc.frontends.torch.calls import Call, Operand, converts
 
 
@@ -185,11 +186,6 @@ def _sign(b: Builder, x: Value) -> Value:
     return b.sub(b.cast(above, b.dtype(x)), b.cast(below, b.dtype(x)))
 
 
-def _in_float64(compute: Callable[[Builder, Value], Value]) -> Callable[[Builder, Value], Value]:
-    """For formulas whose steps would lose too many of float32's bits."""
-    return lambda b, x: compute(b, b.cast(x, F64))
-
-
 def _logical(names: str, primitive: str) -> None:
     @converts(names)
     def convert(c: Call, x: Value, other: Value) -> Value:
@@ -243,15 +239,19 @@ unary("rsqrt", _rsqrt)
 unary("reciprocal", _POWERS[-1])
 unary("square", _POWERS[2])
 unary("sigmoid", composites.sigmoid)
-unary("exp2", lambda b, x: b.apply("pow", 2, x))
-unary("log2", _in_float64(lambda b, x: b.div(b.apply("log", x), math.log(2))))
-unary("log10", _in_float64(lambda b, x: b.div(b.apply("log", x), math.log(10))))
+for _name in ("exp2", "log2", "log10", "tan", "sinh", "cosh", "deg2rad", "rad2deg"):
+    unary(_name, elementary.FUNCTIONS[_name])
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    unary(f"a{_name}", elementary.FUNCTIONS[f"arc{_name}"])
 
 _binary("mul multiply", Builder.mul)
 _binary("maximum max.other", _primitive("max"))
 _binary("minimum min.other", _primitive("min"))
 _binary("fmax", _skipping_nan("max"))
 _binary("fmin", _skipping_nan("min"))
+_binary("atan2", elementary.FUNCTIONS["arctan2"])
+_binary("hypot", elementary.FUNCTIONS["hypot"])
+_binary("logaddexp", elementary.FUNCTIONS["logaddexp"])
 _binary("copysign", _primitive("copysign"))
 _binary("bitwise_left_shift __lshift__", _primitive("shl"))
 _binary("bitwise_right_shift __rshift__", _primitive("shr"))

@@ -49,7 +49,7 @@ def describe(
                 f"{path} is a {type(value).__name__}; "
                 "return tensors, numbers, or containers and objects that hold them"
             )
-        return trees.describe(kept, lambda *found: other(*found, owners), path, len(owners))
+        return trees.describe(kept, lambda x, at: other(x, at, owners), path, len(owners))
 
     try:
         return trees.describe(result, other, "the result")

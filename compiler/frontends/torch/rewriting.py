@@ -11,13 +11,17 @@ from typing import Any
 
 import torch
 from mlir import ir
+from torch._decomp import get_decompositions
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule, Node
 
 from tensorc.dialects.diagnostics import CompileError, LocatedError, describe_location
-from tensorc.frontends.torch import calls, graphs, locations, mutation
+from tensorc.frontends.torch import calls, graphs, locations, mutation, tensors
+
+_DECOMPOSED_CORE_OPS = ("upsample_nearest2d", "upsample_bilinear2d", "grid_sampler_2d")
+"""Export keeps these whole, though PyTorch can decompose them."""
 
 _HINTS = {
     "there is no scatter yet; build the result with where, cat or slice assignment": (
@@ -75,10 +79,11 @@ def reporting(what: str, advice: str = "") -> Iterator[None]:
 
 def prepare(program: ExportedProgram) -> ExportedProgram:
     _refuse_training(program)
-    modules = _modules(program)
-    if _unsupported(program) or any(mutation.has_visible_writes(m.graph) for m in modules):
+    writes = any(mutation.has_visible_writes(module.graph) for module in _modules(program))
+    if writes or _unsupported(program):
         with reporting("PyTorch cannot rewrite the graph"):
-            program = program.run_decompositions(_decompositions())
+            program = mutation.with_dropout_as_alias(program) if writes else program
+            program = program.run_decompositions(_decompositions(writes))
     _refuse_unsupported(program)
     _refuse_changed_state(program)
     return program
@@ -94,9 +99,14 @@ def _modules(program: ExportedProgram) -> list[GraphModule]:
     return [module for module in program.graph_module.modules() if isinstance(module, GraphModule)]
 
 
-def _decompositions() -> dict[Any, Any]:
-    table: Any = torch.export.default_decompositions().materialize()
-    return {op: rule for op, rule in table.items() if not graphs.is_supported(op)}
+def _decompositions(writes: bool) -> dict[Any, Any]:
+    table = torch.export.default_decompositions().materialize()
+    table |= get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED_CORE_OPS])
+    return {
+        op: rule
+        for op, rule in table.items()
+        if not graphs.is_supported(op) or (writes and mutation.hides_aliases(op))
+    }
 
 
 def _unsupported(program: ExportedProgram) -> list[Node]:
@@ -144,6 +154,6 @@ def _refuse_changed_state(program: ExportedProgram) -> None:
 
 def changed_state(name: str) -> str:
     return (
-        f"the module changes {name}, but a program's weights are constant; "
+        f"the module changes {tensors.own_name(name)}, but a program's weights are constant; "
         "call .eval() first, or pass the state as an input"
     )

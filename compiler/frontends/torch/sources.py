@@ -43,8 +43,6 @@ class Source:
     location: ir.Location
     special: Mapping[frozenset[str], Variant] = field(default_factory=dict)
     """The graph for calls in which, of all the sizes named in the keys, just these are 1."""
-    prefix: str = ""
-    """What stands before the state-dict name of each weight."""
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
@@ -71,9 +69,9 @@ def make_variant(
 
 
 def load(path: Path) -> ExportedProgram:
-    with ir.Location.name(str(path)), rewriting.reporting("cannot be read as a .pt2 file"):
-        with path.open("rb") as file:
-            return torch.export.load(file)
+    failure = rewriting.reporting("cannot be read as a .pt2 file")
+    with ir.Location.name(str(path)), failure, path.open("rb") as file:
+        return torch.export.load(file)
 
 
 @dataclass(frozen=True)
@@ -106,6 +104,7 @@ class _Inputs:
 
     def __init__(self, program: ExportedProgram) -> None:
         self._examples = [node.meta.get("val") for node in user_inputs(program)]
+        self._names: dict[Any, str] = {}
         self.arguments: list[Argument] = []
         self.slots: list[int | None] = [None] * len(self._examples)
         self.sizes: dict[str, str] = {}
@@ -130,7 +129,8 @@ class _Inputs:
             )
         example = self._examples[leaf.index]
         if isinstance(example, torch.Tensor):
-            shape = tuple(map(_size_name, example.shape))
+            sizes = enumerate(example.shape)
+            shape = tuple(self._size(size, f"{path}.shape[{axis}]") for axis, size in sizes)
             argument = Argument(path, tensors.dtype_of(example.dtype), shape)
         elif isinstance(example, torch.SymInt):
             argument = Argument(path, I64, ())
@@ -157,7 +157,8 @@ class _Inputs:
                 for axis, size in enumerate(argument.shape):
                     self.sizes[f"{spelling}.size()[{axis}]"] = str(size)
 
-
-def _size_name(size: Any) -> int | str:
-    expr = expression(size)
-    return str(expr) if getattr(expr, "free_symbols", None) else int(expr)
+    def _size(self, size: Any, name: str) -> int | str:
+        """A dynamic size is named after the first axis that has it."""
+        expr = expression(size)
+        is_dynamic = bool(getattr(expr, "free_symbols", None))
+        return self._names.setdefault(expr, name) if is_dynamic else int(expr)

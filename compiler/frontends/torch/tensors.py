@@ -12,6 +12,14 @@ TORCH_DTYPES: dict[DType, torch.dtype] = {
 }
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
+WRAPPED = "tensorc_wrapped"
+"""The attribute that holds the user's module while it is exported."""
+
+
+def own_name(target: str) -> str:
+    """A tensor's name in the state dict of the user's module."""
+    return target.removeprefix(f"{WRAPPED}.")
+
 
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
