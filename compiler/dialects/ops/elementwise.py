@@ -117,9 +117,30 @@ def _erf(x: Array) -> Any:
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
+def _product_error(x: Array, y: Array) -> Any:
+    """Dekker's product, on the mantissas so that splitting them cannot overflow."""
+
+    def halves(mantissa: Array) -> tuple[Array, Array]:
+        scaled = mantissa * (2 ** (np.finfo(x.dtype).nmant // 2 + 1) + 1)
+        high = scaled - (scaled - mantissa)
+        return high, mantissa - high
+
+    (left, left_exponent), (right, right_exponent) = np.frexp(x), np.frexp(y)
+    (a, b), (c, d) = halves(left), halves(right)
+    error = np.ldexp(a * c - left * right + a * d + b * c + b * d, left_exponent + right_exponent)
+    return np.where(np.isinf(x * y) & np.isfinite(x) & np.isfinite(y), -(x * y), error)
+
+
 _elementwise("add", 2, "`x + y`; for bool, or.", np.add, iuf=Num.__add__, b="arith.ori")
 _elementwise("sub", 2, "`x - y`.", np.subtract, iuf=Num.__sub__)
 _elementwise("mul", 2, "`x * y`; for bool, and.", np.multiply, iuf=Num.__mul__, b="arith.andi")
+_elementwise(
+    "mul_error",
+    2,
+    "What `x * y` loses when it is rounded to float64, or for narrower types to float32.",
+    _product_error,
+    f=lambda x, y: x.apply("math.fma", y, -(x * y)),
+)
 _elementwise(
     "div",
     2,

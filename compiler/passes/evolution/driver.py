@@ -1,0 +1,137 @@
+"""Visits each loop, outer ones first, applies what the analysis allows and says what it did."""
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tensorc.dialects import model, traversal
+from tensorc.dialects.builder import Builder
+from tensorc.dialects.diagnostics import describe_location
+from tensorc.passes.evolution import folding, partial, whiles
+from tensorc.passes.evolution.analysis import Analysis
+from tensorc.passes.evolution.folding import Guard
+from tensorc.passes.evolution.notation import show, show_dim
+from tensorc.passes.evolution.reader import Reader
+from tensorc.passes.evolution.terms import Declined
+
+_WAITING = "tc.waiting"
+_EVOLVED = "tc.evolved"
+"""A loop attribute: a second run of the pass leaves this loop alone."""
+
+
+def describe(module: ir.Module) -> str:
+    """The evolution of every carry of every `scf.for`, a line for each."""
+    lines = []
+    for function in model.entry_points(module):
+        lines.append(f"@{traversal.symbol_name(function)}")
+        for op in traversal.walk(function):
+            if op.name == "scf.for":
+                lines += _describe_loop(op)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _describe_loop(op: ir.Operation) -> list[str]:
+    try:
+        analysis = Analysis(op, Reader(op, Builder()), strict=False)
+    except Declined as problem:
+        return [f"unknown: {problem}"]
+    lines = [
+        f"carry{n} = {show(found.sequence) if found.sequence else f'unknown: {found.problem}'}"
+        for n, found in enumerate(analysis.outcomes.values())
+    ]
+    return [*lines, f"trips = {show_dim(analysis.loop.trips)}"]
+
+
+class Evolution:
+    """Without `weigh_costs`, every closed form is used from one trip up, fast or not."""
+
+    def __init__(self, module: ir.Module, strict: bool, weigh_costs: bool = True) -> None:
+        self._module, self._strict, self._weigh_costs = module, strict, weigh_costs
+
+    def run(self) -> None:
+        for function in model.entry_points(self._module):
+            for loop in _loops(function):
+                if _EVOLVED not in loop.attributes:
+                    loop.attributes[_WAITING] = ir.UnitAttr.get()
+            # A rewrite copies inner loops, marks and all, so each one is found afresh.
+            while waiting := next((x for x in _loops(function) if _WAITING in x.attributes), None):
+                del waiting.attributes[_WAITING]
+                self._visit(waiting)
+            for loop in _loops(function):
+                loop.attributes[_EVOLVED] = ir.UnitAttr.get()
+
+    def _visit(self, op: ir.Operation) -> None:
+        place = describe_location(op.location)
+        notes: list[str] = []
+        try:
+            if op.name == "scf.while":
+                op = whiles.to_counted_loop(Builder(), op)
+            verdict = self._transform(op, notes)
+        except Declined as problem:
+            verdict = f"loop stays: {_explain(problem)}"
+        model.add_remark(self._module, f"{place}: {'; '.join([verdict, *notes])}")
+
+    def _analyse(self, op: ir.Operation) -> tuple[Builder, Reader, Analysis]:
+        b = Builder()
+        reader = Reader(op, b)
+        return b, reader, Analysis(op, reader, self._strict)
+
+    def _transform(self, op: ir.Operation, notes: list[str]) -> str:
+        b, reader, analysis = self._analyse(op)
+        if _problem(op, analysis) and (positions := partial.find_positions(analysis)):
+            partial.remove_positions(b, op, analysis.loop, positions)
+            notes += [f"carry{n} = {show(chain)} left the loop" for n, chain in positions.items()]
+            b, reader, analysis = self._analyse(op)
+        if _problem(op, analysis):
+            reduction = partial.plan_reduction(op, reader, analysis, self._weigh_costs)
+            if reduction is not None and not (self._strict and reduction.peaks):
+                names = ", ".join(sorted({inner.name for inner in reduction.chains}))
+                notes += [f"{names} on a chain is done before the loop{_when(reduction.guard)}"]
+                op = partial.reduce_strength(b, op, analysis.loop, reduction)
+                b, reader, analysis = self._analyse(op)
+        problem = _problem(op, analysis)
+        try:
+            plan = folding.plan(op, analysis, self._weigh_costs)
+        except Declined as declined:
+            raise problem or declined from None
+        if plan is None:
+            assert problem is not None
+            raise problem
+        forms = ", ".join(f"carry{n} = {show(term)}" for n, term in plan.results.items())
+        inner = [x.location for x in traversal.walk(op) if x.name == "scf.for"]
+        folding.fold(b, op, plan)
+        if problem is not None:
+            return f"loop stays: {_explain(problem)}; {forms} left the loop{_when(plan.guard)}"
+        for location in inner:
+            text = f"{describe_location(location)}: loop folded with the loop around it"
+            model.add_remark(self._module, text)
+        return f"loop folded: {forms or 'only its checks are left'}{_when(plan.guard)}"
+
+
+def _loops(function: ir.Operation) -> Iterator[ir.Operation]:
+    return (op for op in traversal.walk(function) if op.name in ("scf.for", "scf.while"))
+
+
+def _problem(op: ir.Operation, analysis: Analysis) -> Declined | None:
+    """The first cause, if the loop must stay."""
+    outcomes = list(analysis.outcomes.values())
+    if not any(
+        x.problem and traversal.is_used(y) for x, y in zip(outcomes, op.results, strict=True)
+    ):
+        return analysis.obstacle
+    return analysis.first_problem
+
+
+def _explain(problem: Declined) -> str:
+    place = "<unknown>" if problem.location is None else describe_location(problem.location)
+    return str(problem) if place == "<unknown>" else f"{problem} (at {place})"
+
+
+def _when(guard: Guard) -> str:
+    cases = [f"below {guard.least_trips} trips"] if guard.least_trips > 1 else []
+    cases += ["at zero trips"] if guard.least_trips == 1 else []
+    if len(guard.sizes) > len(cases):
+        cases.append("where an index, a count or a size is out of range")
+    if guard.has_verdicts:
+        cases.append("where a check fails or a float result is not finite and accurate")
+    return f" (a run-time guard keeps the plain loop {', and '.join(cases)})" if cases else ""
