@@ -25,7 +25,7 @@ def as_array(value: Any, name: str) -> npt.NDArray[Any]:
         if str(value.dtype) == "torch.bfloat16":
             # NumPy's DLPack reader has no bfloat16, so the bits cross as another 16-bit type.
             bits = value.view(value.new_empty(0).short().dtype)
-            return as_array(bits, name).view(ml_dtypes.bfloat16)
+            return as_array(bits, name).view(np.dtype(ml_dtypes.bfloat16))
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as problem:

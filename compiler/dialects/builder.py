@@ -98,6 +98,10 @@ class Builder(Shapes):
         if not dims.is_nonnegative(value):
             self.require_sizes(Condition(value, False, message, shown))
 
+    def require_equal(self, left: Dim, right: Dim, message: str) -> None:
+        if left != right:
+            self.require_sizes(Condition(left - right, True, message, (left, right)))
+
     # Sources
 
     def constant(self, value: Any, dtype: DType | None = None) -> Value:

@@ -306,6 +306,12 @@ def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
             return quotient, numerator
 
 
+def _common_factor(divisor: Dim, monomial: Monomial, coefficient: int) -> Dim:
+    [(factors, scale)] = terms(divisor).items()
+    shared = tuple(atom for atom in dict.fromkeys(factors) if atom in monomial)
+    return _collect([(shared, math.gcd(scale, coefficient))])
+
+
 def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     if divisor in (0, 1):
         return numerator
@@ -320,9 +326,8 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     if len(terms(divisor)) > 1:
         return Compound("//", numerator, divisor).expr
     # (g*a + r) // (g*d) is a // d when r lies below g.
-    [scale] = terms(divisor).values()
-    common = {math.gcd(scale, coefficient) for coefficient in terms(remainder).values()}
-    for factor in sorted(common - {1}, reverse=True):
+    common = {_common_factor(divisor, *term) for term in terms(remainder).items()}
+    for factor in sorted(common - {1}, key=_key, reverse=True):
         high, low = _divide(remainder, factor)
         if is_within(low, factor):
             return quotient + _floor_divide(high, _divide(divisor, factor)[0])

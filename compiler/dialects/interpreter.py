@@ -13,7 +13,7 @@ from mlir import ir
 
 from tensorc.dialects import model as models
 from tensorc.dialects import nodes, traversal, types
-from tensorc.dialects.diagnostics import InvalidOp, LocatedError, describe_location
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, describe_location
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
@@ -54,14 +54,16 @@ class Interpreter:
         self._weights = weights
         self._recipes = models.recipes(module)
 
-    def weight(self, name: str) -> Array:
+    def weight(self, name: str, shape: tuple[int, ...], dtype: types.DType) -> Array:
         """A stored weight, or a derived one, which is computed each time."""
-        if name in self._recipes:
-            derived: Array = self.call(self._recipes[name], [])[0]
-            return derived
-        if name not in self._weights:
-            raise InvalidOp(f"weight {name!r} has no data")
-        return self._weights[name]
+        if name not in self._recipes and name not in self._weights:
+            raise CompileError(f"weight {name!r} has no data; is its safetensors file beside it?")
+        array = self.call(self._recipes[name], [])[0] if name in self._recipes else None
+        array = np.asarray(self._weights[name] if array is None else array)
+        if (array.shape, array.dtype.newbyteorder("=")) != (shape, dtype):
+            found, wanted = TensorType(array.shape, array.dtype), TensorType(shape, dtype)
+            raise CompileError(f"weight {name!r} is {found}, but the module expects {wanted}")
+        return array
 
     def call(self, function: ir.Operation, arguments: Sequence[Any]) -> list[Any]:
         return self._run(traversal.body(function), arguments, {})
@@ -83,7 +85,7 @@ class Interpreter:
         self, op: ir.Operation, operands: list[Any], values: dict[ir.Value, Any]
     ) -> list[Any]:
         if op.name == "tc.weight":
-            return [self.weight(op.attributes["name"].value)]
+            return [self.weight(**nodes.decode(op, values.__getitem__).params)]
         if op.name in OPS:
             node = nodes.decode(op, values.__getitem__)
             return [evaluate(node, operands[: len(node.inputs)])][: len(op.results)]

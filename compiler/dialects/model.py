@@ -28,6 +28,10 @@ REMARKS = "tc.remarks"
 SIGNATURE = "tc.signature"
 """A function attribute: its `Signature`, as JSON."""
 ARGUMENT_NAME = "tc.name"
+STATE = "tc.state"
+"""An argument or result attribute: the persistent tensor that it reads or replaces."""
+KERNEL = "tc.kernel"
+"""A function attribute: this private function is one kernel."""
 RECIPES = "recipes"
 """A nested module with one function for each derived weight."""
 
@@ -106,6 +110,10 @@ def entry_points(module: ir.Module) -> list[ir.Operation]:
     return [op for op in traversal.functions(module) if not traversal.is_private(op)]
 
 
+def kernels(module: ir.Module) -> list[ir.Operation]:
+    return [op for op in traversal.functions(module) if KERNEL in op.attributes]
+
+
 def recipes(module: ir.Module) -> dict[str, ir.Operation]:
     holder = recipe_module(module)
     found = [] if holder is None else traversal.operations(traversal.body(holder))
@@ -132,6 +140,17 @@ def argument_name(argument: ir.Value) -> str:
     return f"arg{argument.arg_number}" if name is None else str(name.value)
 
 
+def argument_state(argument: ir.Value) -> str | None:
+    state = traversal.argument_attribute(argument, STATE)
+    return None if state is None else str(state.value)
+
+
+def result_states(function: ir.Operation) -> list[str | None]:
+    count = len(function.attributes["function_type"].value.results)
+    found = function.attributes.get("res_attrs") or [{}] * count
+    return [attributes[STATE].value if STATE in attributes else None for attributes in found]
+
+
 def set_signature(function: ir.Operation, signature: Signature) -> None:
     function.attributes[SIGNATURE] = ir.StringAttr.get(json.dumps(dataclasses.asdict(signature)))
 
@@ -148,10 +167,12 @@ def signature_of(function: ir.Operation) -> Signature:
     parameters = [
         Parameter(argument_name(argument), {"kind": "array", "slot": slot})
         for slot, argument in enumerate(block.arguments)
+        if argument_state(argument) is None
     ]
     results = [
         {"kind": "array" if types.is_tensor(result.type) else "scalar", "slot": slot}
         for slot, result in enumerate(traversal.terminator(block).operands)
+        if result_states(function)[slot] is None
     ]
     tree = results[0] if len(results) == 1 else {"kind": "tuple", "items": results}
     return Signature(parameters, tree)

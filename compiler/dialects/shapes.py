@@ -6,7 +6,7 @@ of what they carry. A symbol's `origin` is `(value, axis)` for a size that only 
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mlir import ir
@@ -37,11 +37,16 @@ MAX_TERMS = 32
 """An index expression with more terms than this is treated as an opaque value."""
 
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
-    **dict.fromkeys(["arith.addi", "tc.add"], operator.add),
-    **dict.fromkeys(["arith.subi", "tc.sub"], operator.sub),
-    **dict.fromkeys(["arith.muli", "tc.mul"], operator.mul),
-    **dict.fromkeys(["arith.minsi", "tc.min"], dims.minimum),
-    **dict.fromkeys(["arith.maxsi", "tc.max"], dims.maximum),
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.minsi": dims.minimum,
+    "arith.maxsi": dims.maximum,
+    "tc.add": operator.add,
+    "tc.sub": operator.sub,
+    "tc.mul": operator.mul,
+    "tc.min": dims.minimum,
+    "tc.max": dims.maximum,
     "tc.neg": operator.neg,
     "tc.to_scalar": lambda dim: dim,
 }
@@ -62,6 +67,11 @@ class Shapes:
         """The value of an index, or of an int64 tensor of rank 0."""
         dim: Dim = self._resolve(value, is_shape=False)
         return dim
+
+    def mixed(self, statics: Iterable[int], values: Iterable[ir.Value]) -> Shape:
+        """Upstream's form of a list of sizes: integers, with a marker for each of `values`."""
+        pending, dynamic = iter(values), ir.ShapedType.get_dynamic_size()
+        return tuple(self.dim(next(pending)) if n == dynamic else n for n in statics)
 
     def dtype(self, value: ir.Value) -> DType:
         return types.dtype_of(value.type)
@@ -144,8 +154,7 @@ class Shapes:
             return self._call_shape(op, value.result_number)
         if op.name == "tensor.reshape":
             return tuple(map(self.dim, op.operands[1].owner.operands))
-        sizes = iter(_size_operands(op))
-        return tuple(self.dim(next(sizes)) if n < 0 else n for n in value.type.shape)
+        return self.mixed(value.type.shape, _size_operands(op))
 
     def _call_shape(self, call: ir.Operation, position: int) -> Shape:
         actual: dict[dims.Atom, Dim] = {}

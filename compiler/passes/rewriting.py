@@ -18,6 +18,11 @@ class Rules:
     def __init__(self) -> None:
         self._by_op: dict[str, list[Rule]] = defaultdict(list)
 
+    def copy(self) -> "Rules":
+        rules = Rules()
+        rules._by_op.update({name: list(found) for name, found in self._by_op.items()})
+        return rules
+
     def on(self, *names: str) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
             for name in names:
@@ -36,7 +41,7 @@ class Rules:
         pending = list(traversal.walk(function))[::-1]
         while pending:
             op = pending.pop()
-            if op.name in self._by_op and traversal.is_used(op.result):
+            if op.name in self._by_op and any(map(traversal.is_used, op.results)):
                 pending += reversed(list(self._rewrite(b, op)))
 
     def _rewrite(self, b: Builder, op: ir.Operation) -> Iterable[ir.Operation]:

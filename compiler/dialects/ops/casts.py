@@ -37,7 +37,7 @@ def emit_cast(x: Num, source: DType, target: DType) -> Num:
         return x.convert("arith.truncf" if element.width < x.bits else "arith.extf", element)
     # LLVM leaves a value out of range undefined, which could defeat a later bounds check.
     bits = _conversion_bits(target)
-    limit = 2 ** (bits - 1)
+    limit = 1 << (bits - 1)
     result = (abs(x) < limit).select(x.convert("arith.fptosi", integer(bits)), -limit)
     if target == np.uint64:
         high = (x >= limit) & (x < 2 * limit)

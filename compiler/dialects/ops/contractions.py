@@ -147,7 +147,7 @@ def _attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal:
     for bias in mask:
         scores += np.where(bias, 0, -np.inf) if bias.dtype == BOOL else bias.astype(q.dtype)
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)

@@ -283,7 +283,8 @@ def _gather(x: Array, *indices: Array, axis: int) -> Any:
     if 0 in shape:
         return np.zeros(shape, x.dtype)
     clamped = [np.clip(index, 0, x.shape[axis + n] - 1) for n, index in enumerate(indices)]
-    return x[(*[slice(None)] * axis, *clamped)]
+    index: tuple[Any, ...] = (*[slice(None)] * axis, *clamped)
+    return x[index]
 
 
 def _lower_gather(

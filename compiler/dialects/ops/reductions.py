@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def lower_fold(
     linalg: Linalg,
     result: TensorType,
     combiner: str,
-    reads: list[tuple[ir.Value, Access]],
+    reads: Sequence[tuple[ir.Value, Access]],
     window: Shape = (),
 ) -> ir.Value:
     """Fold the product of `reads` over every loop past the result's own, in the wide type."""

@@ -1,0 +1,90 @@
+"""`tensorc.compile` and `tensorc.trace`."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorc import pipeline
+from tensorc.dialects.context import mlir_context
+from tensorc.dialects.diagnostics import CompileError
+from tensorc.dialects.model import Model
+from tensorc.frontends import mlir
+from tensorc.frontends import numpy as numpy_frontend
+from tensorc.frontends.examples import DynamicAxes, Request
+from tensorc.lowering.targets import find_target
+from tensorc.runtime.program import Program, checked_threads
+
+
+def trace(
+    source: Any,
+    /,
+    *example_inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic: DynamicAxes | None = None,
+    static: Collection[str] = (),
+) -> Model:
+    """`source` in the tc dialect. `str` of the result is its text, and `save(path)` writes it."""
+    request = Request(example_inputs, kwargs or {}, dynamic or {}, static)
+    with mlir_context():
+        if isinstance(source, str | os.PathLike):
+            return _read(Path(source), request)
+        if _is_from_torch(source):
+            return _trace_torch(source, request)
+        if not callable(source):
+            raise CompileError(
+                f"cannot compile a {type(source).__name__}; pass a NumPy function, a "
+                "torch.nn.Module, an ExportedProgram, or the path of a .mlir or .pt2 file"
+            )
+        return numpy_frontend.trace(source, request)
+
+
+def compile(
+    source: Any,
+    /,
+    *example_inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    target: str = "cpu",
+    dynamic: DynamicAxes | None = None,
+    static: Collection[str] = (),
+    strict: bool = False,
+    threads: int | None = None,
+) -> Program:
+    """Compile `source` for inputs like the examples.
+
+    kwargs: example keyword inputs.
+    target: "cpu" for this machine, or a name such as "cpu:x86-64-v3".
+    dynamic: input position or name -> axis -> the name of a size that may vary between calls.
+    static: the parameters whose values are compiled in.
+    strict: keep loops over floats, whose closed forms round differently.
+    threads: how many a call uses; by default, as many as this process may run.
+    """
+    find_target(target)
+    threads = checked_threads(threads)
+    model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)
+    with mlir_context():
+        return Program(pipeline.build(model, pipeline.Options(target, strict)), threads)
+
+
+def _read(path: Path, request: Request) -> Model:
+    if path.suffix == ".pt2":
+        return _trace_torch(path, request)
+    if path.suffix != ".mlir":
+        raise CompileError(f"cannot compile {path}: tensorc reads .mlir and .pt2 files")
+    if request.dynamic or request.static:
+        raise CompileError(f"{path} states its own sizes, so it takes no `dynamic` or `static`")
+    return mlir.read(path)
+
+
+def _is_from_torch(source: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+
+
+def _trace_torch(source: Any, request: Request) -> Model:
+    try:
+        from tensorc.frontends import torch as torch_frontend
+    except ModuleNotFoundError as missing:
+        raise CompileError(f"{missing}; install tensorc with its extra `torch`") from None
+    return torch_frontend.trace(source, request)

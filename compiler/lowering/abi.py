@@ -1,0 +1,52 @@
+"""The calling convention of `support/abi.h`, for generated code."""
+
+import enum
+
+from mlir import ir
+
+from tensorc.dialects.num import Num
+from tensorc.lowering import emitting
+from tensorc.lowering.emitting import Pointer
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    CHECK_FAILED = 1
+    OUT_OF_MEMORY = 2
+    CANCELLED = 3
+
+
+class Field(enum.IntEnum):
+    """Words of `tc_context`."""
+
+    DEVICE = 0
+    WEIGHTS = 1
+    SLOTS = 2
+    CANCELLED = 3
+    FAILED_CHECK = 4
+    SHOWN = 5
+
+
+class Device(enum.IntEnum):
+    """Words of `tc_device`."""
+
+    RESERVE = 0
+    ALLOCATE = 1
+    COPY = 2
+    LAUNCH = 3
+
+
+SLOT_WORDS = 2
+
+
+def call_device(context: Pointer, function: Device, *arguments: Pointer | Num) -> ir.Value | None:
+    returned = {Device.COPY: [], Device.LAUNCH: [emitting.word_type()]}
+    results = returned.get(function, [emitting.pointer_type()])
+    target = context.word(Field.DEVICE).load_pointer().word(function).load_pointer()
+    operands = [x.value for x in (target, context, *arguments)]
+    attributes = {
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
+        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+    }
+    call = ir.Operation.create("llvm.call", results, operands, attributes)
+    return call.result if results else None

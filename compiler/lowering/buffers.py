@@ -1,0 +1,323 @@
+"""Where each tensor of a host function lives.
+
+A reshape shares its operand's buffer. An update, and a loop's carry, take over a buffer whose value
+dies there; otherwise they start with a copy. Large carries change places by swapping slots.
+
+Buffers of static size that are never swapped lie at fixed offsets in slot 0 of the arena. The
+others take turns in further slots, which grow on demand. Both are shared out by liveness.
+"""
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tensorc.dialects import model, traversal, types
+from tensorc.dialects.diagnostics import LocatedError, blaming
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.types import TensorType
+from tensorc.lowering.emitting import BUFFER_ALIGNMENT
+
+STACK_BYTES = 64
+"""Up to this size a buffer is a local variable, which LLVM can keep in registers."""
+COPY_BYTES = 512
+"""Up to this size a copy is faster than a swap."""
+
+_LOOPS = ("scf.for", "scf.while")
+
+
+class Place(enum.Enum):
+    ARGUMENT = "argument"
+    STATE = "state argument"
+    DATA = "weight"
+    RESULT = "result"
+    STACK = "stack"
+    ARENA = "arena offset"
+    SLOT = "slot"
+
+
+@dataclass(eq=False)
+class Buffer:
+    type: TensorType
+    start: int
+    end: int
+    place: Place | None = None
+    """None while it is a temporary that has not been placed."""
+    position: int = 0
+    """Which argument, result or slot; or the offset."""
+    is_swapped: bool = False
+
+    @property
+    def byte_count(self) -> Dim:
+        return self.type.size * self.type.dtype.itemsize
+
+    def fits(self, limit: int) -> bool:
+        return isinstance(self.byte_count, int) and self.byte_count <= limit
+
+
+@dataclass(frozen=True)
+class Move:
+    source: Buffer
+    target: Buffer
+    swaps: bool
+
+
+class BufferPlan:
+    def __init__(self, function: ir.Operation, shapes: Shapes) -> None:
+        self.buffer: dict[ir.Value, Buffer] = {}
+        self.moves: dict[ir.Operation, list[Move]] = defaultdict(list)
+        """To be made in order, before the op."""
+        self.temporaries: list[Buffer] = []
+        self.updates: set[ir.Operation] = set()
+        """The calls whose result's buffer already holds what they update."""
+        self._function, self._shapes = function, shapes
+        self._spans: dict[ir.Operation, tuple[int, int]] = {}
+        self._original: dict[ir.Value, ir.Value] = {}
+        self._users: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
+        self._number(function, 0)
+        self._place_arguments()
+        self._plan_block(traversal.body(function))
+        self.arena_bytes = _assign_offsets(self.temporaries)
+        self.slot_count = _assign_slots(self.temporaries)
+
+    def _number(self, op: ir.Operation, first: int) -> int:
+        if op.name == "tc.reshape":
+            self._original[op.result] = self._resolve(op.operands[0])
+        elif op.name != "tensor.dim":
+            for operand in op.operands:
+                self._users[self._resolve(operand)].append(op)
+        last = first
+        for block in traversal.blocks(op):
+            for child in traversal.operations(block):
+                last = self._number(child, last + 1)
+        self._spans[op] = (first, last)
+        return last
+
+    def _resolve(self, value: ir.Value) -> ir.Value:
+        return self._original.get(value, value)
+
+    def _place_arguments(self) -> None:
+        replaced = set(model.result_states(self._function)) - {None}
+        for argument in traversal.body(self._function).arguments:
+            place = Place.STATE if model.argument_state(argument) in replaced else Place.ARGUMENT
+            type = self._shapes.type(argument)
+            self.buffer[argument] = Buffer(type, 0, 0, place, argument.arg_number)
+
+    def _new(self, type: TensorType, op: ir.Operation) -> Buffer:
+        self.temporaries.append(Buffer(type, *self._spans[op]))
+        return self.temporaries[-1]
+
+    def _plan_block(self, block: ir.Block) -> None:
+        for op in traversal.operations(block):
+            with blaming(op.location):
+                self._plan_op(op)
+
+    def _plan_op(self, op: ir.Operation) -> None:
+        for operand in _tensors(op.operands):
+            self._keep_alive(operand, op)
+        match op.name:
+            case "tc.reshape":
+                self.buffer[op.result] = self.buffer[op.operands[0]]
+            case "tc.weight" | "tc.constant":
+                self.buffer[op.result] = Buffer(self._shapes.type(op.result), 0, 0, Place.DATA)
+            case "func.call" if (position := updated_operand(traversal.callee(op))) is not None:
+                self.buffer[op.result] = self._take_over(op.operands[position], op)
+                self.updates.add(op)
+            case "scf.for" | "scf.while":
+                self._plan_loop(op)
+            case "scf.if":
+                homes = [self._new(self._shapes.type(x), op) for x in _tensors(op.results)]
+                for block in traversal.blocks(op):
+                    self._plan_block(block)
+                    self._move_all(traversal.terminator(block), homes)
+                self._bind(op.results, homes)
+            case "func.return":
+                self._plan_return(op)
+            case _:
+                for result in _tensors(op.results):
+                    self.buffer[result] = self._new(self._shapes.type(result), op)
+
+    def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
+        self.buffer.update(zip(_tensors(values), buffers, strict=True))
+
+    def _plan_loop(self, op: ir.Operation) -> None:
+        homes = results = [self._take_over(value, op) for value in _tensors(op.operands)]
+        blocks = traversal.blocks(op)
+        self._bind(blocks[0].arguments, homes)
+        self._plan_block(blocks[0])
+        if op.name == "scf.while":
+            condition = traversal.terminator(blocks[0])
+            results = []
+            for value in _tensors(condition.operands):
+                stays = self.buffer[value] in homes and self.buffer[value] not in results
+                results.append(
+                    self.buffer[value] if stays else self._new(self._shapes.type(value), op)
+                )
+            self._move_all(condition, results)
+            self._bind(blocks[1].arguments, results)
+            self._plan_block(blocks[1])
+        self._move_all(traversal.terminator(blocks[-1]), homes)
+        self._bind(op.results, results)
+
+    def _plan_return(self, op: ir.Operation) -> None:
+        states = {
+            model.argument_state(argument): self.buffer[argument]
+            for argument in traversal.body(self._function).arguments
+        }
+        targets = []
+        for position, state in enumerate(model.result_states(self._function)):
+            value = op.operands[position]
+            if not types.is_tensor(value.type):
+                continue
+            buffer = self.buffer[value]
+            if state is not None and state in states:
+                buffer = states[state]
+            elif state is None and buffer.place is None and not buffer.is_swapped:
+                # Computed straight into the caller's memory.
+                buffer.type = self._shapes.type(value)
+                buffer.place, buffer.position = Place.RESULT, position
+            else:
+                buffer = Buffer(self._shapes.type(value), 0, 0, Place.RESULT, position)
+            targets.append(buffer)
+        self._move_all(op, targets)
+
+    def _take_over(self, value: ir.Value, op: ir.Operation) -> Buffer:
+        """A buffer that holds `value` and that `op` may overwrite."""
+        buffer = self.buffer[value]
+        if buffer.place in (None, Place.STATE) and self._dies_at(value, op):
+            return buffer
+        copy = self._new(self._shapes.type(value), op)
+        self.moves[op].append(Move(buffer, copy, swaps=False))
+        return copy
+
+    def _move_all(self, op: ir.Operation, targets: Sequence[Buffer]) -> None:
+        """Move each of a terminator's tensors to its target, as if all at once."""
+        pairs = zip(_tensors(op.operands), targets, strict=True)
+        pending = [(value, target) for value, target in pairs if self.buffer[value] is not target]
+        overwritten = {target for _, target in pending}
+        later = []
+        for value, target in pending:
+            source, is_free = self.buffer[value], self._dies_at(value, op)
+            if source in overwritten:
+                spare = self._new(self._shapes.type(value), op)
+                self.moves[op].append(_move(source, spare, is_free))
+                source, is_free = spare, True
+            later.append(_move(source, target, is_free))
+        self.moves[op] += later
+
+    def _enclosing(self, op: ir.Operation, value: ir.Value) -> Iterator[ir.Operation]:
+        """The loops and branches around `op` that `value` comes from outside of."""
+        producer = traversal.defining_op(value)
+        home = value.owner if producer is None else producer.block
+        while op.block != home:
+            op = op.parent
+            yield op
+
+    def _keep_alive(self, value: ir.Value, op: ir.Operation) -> None:
+        loops = [x for x in self._enclosing(op, self._resolve(value)) if x.name in _LOOPS]
+        buffer = self.buffer[value]
+        buffer.end = max(buffer.end, self._spans[loops[-1] if loops else op][1])
+
+    def _dies_at(self, value: ir.Value, op: ir.Operation) -> bool:
+        value = self._resolve(value)
+        around = list(self._enclosing(op, value))
+        if any(parent.name in _LOOPS for parent in around):
+            return False
+        # Uses in the other side of a branch that `op` is in never follow it.
+        unreachable = [
+            (self._spans[traversal.terminator(traversal.body(branch))][1], self._spans[branch][1])
+            for branch, inner in zip(around, [op, *around], strict=False)
+            if inner.block == traversal.body(branch)
+        ]
+        here = self._spans[op][0]
+        positions = [self._spans[user][0] for user in self._users[value]]
+        later = [p for p in positions if p >= here and not any(a < p <= b for a, b in unreachable)]
+        return later == [here]
+
+
+def _tensors(values: Sequence[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if types.is_tensor(value.type)]
+
+
+def _move(source: Buffer, target: Buffer, source_is_free: bool) -> Move:
+    swaps = source_is_free and source.place is target.place is None and not source.fits(COPY_BYTES)
+    if swaps:
+        source.is_swapped = target.is_swapped = True
+    return Move(source, target, swaps)
+
+
+def updated_operand(kernel: ir.Operation) -> int | None:
+    """The argument whose buffer a kernel's result shares, if the kernel is an update."""
+    value = traversal.terminator(traversal.body(kernel)).operands[0]
+    is_update = False
+    while (op := traversal.defining_op(value)) is not None:
+        if op.name in ("tc.update", "tensor.insert_slice") and not is_update:
+            value, is_update = op.operands[op.name == "tensor.insert_slice"], True
+        elif op.name in ("tc.reshape", "tensor.reshape", "tensor.cast"):
+            value = op.operands[0]
+        elif is_update:
+            raise LocatedError(op.location, "a kernel may update only one of its arguments")
+        else:
+            return None
+    return int(value.arg_number) if is_update else None
+
+
+def _assign_offsets(buffers: list[Buffer]) -> int:
+    """First fit, in program order, which hands out the memory that is most likely in cache."""
+    live: list[tuple[int, int, Buffer]] = []
+    total = 0
+    for buffer in sorted(buffers, key=lambda buffer: buffer.start):
+        size = buffer.byte_count
+        if buffer.place is not None or buffer.is_swapped or not isinstance(size, int):
+            continue
+        if size <= STACK_BYTES:
+            buffer.place = Place.STACK
+            continue
+        size += -size % BUFFER_ALIGNMENT
+        live = [entry for entry in live if entry[2].end >= buffer.start]
+        offset = 0
+        for begin, end, _ in sorted(live, key=lambda entry: entry[0]):
+            if begin - offset >= size:
+                break
+            offset = end
+        buffer.place, buffer.position = Place.ARENA, offset
+        live.append((offset, offset + size, buffer))
+        total = max(total, offset + size)
+    return total
+
+
+def _assign_slots(buffers: list[Buffer]) -> int:
+    tenants: list[Buffer] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.start):
+        if buffer.place is None:
+            free = [n for n, tenant in enumerate(tenants) if tenant.end < buffer.start]
+            alike = [n for n in free if tenants[n].byte_count == buffer.byte_count]
+            slot = (alike or free or [len(tenants)])[0]
+            tenants[slot : slot + 1] = [buffer]
+            buffer.place, buffer.position = Place.SLOT, slot + 1
+    return len(tenants) + 1
+
+
+def describe(module: ir.Module) -> str:
+    lines = []
+    for function in model.entry_points(module):
+        plan = BufferPlan(function, Shapes())
+        name = traversal.symbol_name(function)
+        lines.append(f"@{name}: {plan.arena_bytes} static bytes, {plan.slot_count - 1} slots")
+        for op in traversal.walk(function):
+            for move in plan.moves.get(op, ()):
+                verb = "swap" if move.swaps else "copy"
+                lines.append(f"  {verb} {_where(move.source)} -> {_where(move.target)}")
+            if op.name == "func.call":
+                places = ", ".join(_where(plan.buffer[result]) for result in op.results)
+                lines.append(f"  {op.attributes['callee']} -> {places}")
+    return "\n".join(lines) + "\n"
+
+
+def _where(buffer: Buffer) -> str:
+    assert buffer.place is not None
+    is_numbered = buffer.place not in (Place.DATA, Place.STACK)
+    return f"{buffer.place.value} {buffer.position}" if is_numbered else buffer.place.value

@@ -1,0 +1,144 @@
+"""The function that the host calls for a kernel, and the tasks that it runs.
+
+The split into tasks depends on sizes alone, so results are the same for any number of threads.
+"""
+
+from collections.abc import Callable
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tensorc.dialects import dims, traversal, types
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num
+from tensorc.dialects.types import DType
+from tensorc.lowering import abi, elements, emitting
+from tensorc.lowering.cpu.frame import Frame, Memory
+from tensorc.lowering.cpu.kernel import Kernel
+from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering.emitting import Pointer, pointer_type, word, word_type
+
+TASK_WORK = 100_000
+"""Roughly the scalar operations that make a task worth handing to another thread."""
+STACK_SCRATCH_BYTES = 16 << 10
+
+SHARED = -1
+"""The key in `Reader.memory` of what `Launcher.share` reserved."""
+
+Task = Callable[[Reader, Dim], None]
+
+
+class Launcher:
+    def __init__(self, kernel: Kernel, name: str) -> None:
+        self.kernel, self._name = kernel, name
+        self._before = ir.InsertionPoint.current
+        self._count = 0
+        operand_types = []
+        for argument in kernel.arguments:
+            if types.is_tensor(argument.type):
+                dynamic = types.static_sizes(argument.type).count(None)
+                operand_types += [pointer_type(), *[word_type()] * dynamic]
+            else:
+                operand_types.append(elements.register_type(kernel.shapes.dtype(argument)))
+        operand_types += [pointer_type()] * len(kernel.outputs)
+        self._function = emitting.internal_function(name, [pointer_type(), *operand_types], False)
+        self._block = traversal.body(self._function)
+        self._context, *self._operands = self._block.arguments
+        self._shared_dtype: DType | None = None
+        with ir.InsertionPoint(self._block):
+            self._status = word(abi.Status.OK)
+
+    def share(self, count: int, dtype: DType) -> None:
+        """Reserve a few elements through which the tasks of one launch reach the next."""
+        with ir.InsertionPoint(self._block):
+            self._operands.append(Pointer.on_stack(count * dtype.itemsize).value)
+        self._shared_dtype = dtype
+
+    def probe(self, body: Callable[[Reader], object]) -> list[Dim]:
+        """The addresses that `body` touches. Its code is thrown away."""
+        _, frame = self._define_task(lambda reader, _: body(reader), 1, keep=False)
+        return frame.addresses
+
+    def run(self, count: Dim, task: Task, work: int) -> None:
+        """Run tasks 0 to count - 1. `work` estimates all of them together."""
+        if isinstance(count, int) and work < 2 * TASK_WORK and count > 1:
+            self.run(1, lambda reader, _: reader.frame.loop(count, lambda n: task(reader, n)), 0)
+            return
+        name, frame = self._define_task(task, count, keep=True)
+        scratch = frame.scratch_bytes
+        with ir.InsertionPoint(self._block):
+            if count == 1 and isinstance(scratch, int) and scratch <= STACK_SCRATCH_BYTES:
+                emitting.call(
+                    name, [*self._operands, word(0).value, Pointer.on_stack(scratch).value]
+                )
+                return
+            packed = Pointer.on_stack(8 * len(self._operands))
+            for position, operand in enumerate(self._operands):
+                packed.word(position).store(Num(operand))
+            with self._before:
+                self._define_unpacker(name)
+            entry = Pointer(llvm.mlir_addressof(pointer_type(), f"{name}.packed"))
+            sizes = self._reader(self._operands, None).frame
+            arguments = (entry, packed, sizes.index(count), sizes.index(scratch))
+            self._status |= Num(
+                abi.call_device(Pointer(self._context), abi.Device.LAUNCH, *arguments)
+            )
+
+    def finish(self) -> None:
+        traversal.finish_function(self._function, [self._status.value])
+
+    def _define_task(
+        self, task: Callable[[Reader, Dim], object], count: Dim, keep: bool
+    ) -> tuple[str, Frame]:
+        name = f"{self._name}.task{self._count}"
+        argument_types = [
+            *(operand.type for operand in self._operands),
+            word_type(),
+            pointer_type(),
+        ]
+        with self._before:
+            function = emitting.internal_function(name, argument_types, noalias=True)
+        *operands, number, scratch = traversal.body(function).arguments
+        try:
+            with ir.InsertionPoint(traversal.body(function)):
+                reader = self._reader(operands, Pointer(scratch))
+                task(reader, 0 if count == 1 else reader.frame.name(Num(number), count))
+            traversal.finish_function(function, [])
+        finally:
+            if not keep:
+                function.erase()
+        self._count += keep
+        return name, reader.frame
+
+    def _define_unpacker(self, name: str) -> None:
+        signature = [pointer_type(), word_type(), pointer_type()]
+        block = emitting.addressable_function(f"{name}.packed", signature)
+        with ir.InsertionPoint(block):
+            packed, *rest = block.arguments
+            words = [Pointer(packed).word(n).load(x.type) for n, x in enumerate(self._operands)]
+            emitting.call(name, [*(loaded.value for loaded in words), *rest])
+            llvm.return_()
+
+    def _reader(self, operands: list[ir.Value], scratch: Pointer | None) -> Reader:
+        kernel, pending = self.kernel, iter(operands)
+        arguments: dict[tuple[ir.Value, int | None], Num] = {}
+        memory: dict[ir.Value | int, Memory] = {}
+        for argument in kernel.arguments:
+            if not types.is_tensor(argument.type):
+                arguments[argument, None] = Num(next(pending))
+                continue
+            memory[argument] = Memory(Pointer(next(pending)), kernel.shapes.dtype(argument))
+            for axis, size in enumerate(types.static_sizes(argument.type)):
+                if size is None:
+                    arguments[argument, axis] = Num(next(pending))
+        for output in kernel.outputs:
+            dtype = kernel.shapes.dtype(output.value)
+            memory[output.position] = Memory(Pointer(next(pending)), dtype)
+        if self._shared_dtype is not None:
+            memory[SHARED] = Memory(Pointer(next(pending)), self._shared_dtype)
+        return Reader(kernel, Frame(kernel.target, scratch), arguments, memory)
+
+
+def share_of(number: Dim, length: Dim, total: Dim) -> tuple[Dim, Dim]:
+    """The span of block `number`, when `total` is cut into blocks of `length`."""
+    return number * length, dims.minimum((number + 1) * length, total)

@@ -1,0 +1,232 @@
+"""Computes any tensor of a kernel at a given index, from linalg's maps and bodies."""
+
+import operator
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from tensorc.dialects import dims, nodes, num, traversal, types
+from tensorc.dialects.diagnostics import InvalidOp
+from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.generics import Generic
+from tensorc.dialects.num import Num
+from tensorc.lowering import elements
+from tensorc.lowering.cpu.folds import Fold
+from tensorc.lowering.cpu.frame import Frame, Memory, Span
+from tensorc.lowering.cpu.kernel import Kernel, Output
+from tensorc.lowering.emitting import word_type
+
+SUM_BLOCK = 64
+"""A float sum starts again from zero after this many terms, at each of up to three levels."""
+
+_SYMBOLIC: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.minsi": dims.minimum,
+    "arith.maxsi": dims.maximum,
+}
+
+Scalars = dict[ir.Value, Num | Dim]
+"""Values of type `index` stay symbolic, so that reads through them can be vector loads."""
+
+
+class Reader:
+    def __init__(
+        self,
+        kernel: Kernel,
+        frame: Frame,
+        arguments: dict[tuple[ir.Value, int | None], Num],
+        memory: dict[ir.Value | int, Memory],
+    ) -> None:
+        """`arguments` has each scalar and each dynamic size; `memory` each tensor and result."""
+        self.kernel, self.frame, self.memory = kernel, frame, memory
+        self.held: dict[ir.Value, Callable[[Shape], Num]] = {}
+        """Tensors that a generator supplies in its own way."""
+        self._arguments = arguments
+        frame.outside = self._symbol_value
+
+    def write(self, output: Output, index: Shape) -> None:
+        element = self.read(output.value, index)
+        self.frame.store(self.memory[output.position], output.address(index), element)
+
+    def read(self, value: ir.Value, index: Shape) -> Num:
+        while value not in self.held and (found := self.kernel.through_view(value, index)):
+            value, index = found
+        key = (value, index)
+        if key not in self.frame.known:
+            is_held = value in self.held
+            self.frame.known[key] = self.held[value](index) if is_held else self.compute(*key)
+        return self.frame.known[key]
+
+    def compute(self, value: ir.Value, index: Shape) -> Num:
+        op = traversal.defining_op(value)
+        element = elements.register_type(self.kernel.shapes.dtype(value))
+        if op is None:
+            address = dims.linearize(index, self.kernel.shape(value))
+            return self.frame.load(self.memory[value], address)
+        if op.name == "tensor.empty":
+            return num.constant(0, element)
+        if op.name == "arith.constant":
+            return num.constant(nodes.dense_array(op.attributes["value"]).item(0), element)
+        if op not in self.kernel.generics:
+            raise InvalidOp(f"{op.name} cannot be part of a kernel")
+        generic, loops = self.kernel.generics[op], self.kernel.loops_at(value, index)
+        if generic.folded:
+            return self._reduce(generic, loops)[int(value.result_number)]
+        return self.evaluate(generic, loops, [generic.yielded[value.result_number]])[0]
+
+    # Bodies
+
+    def evaluate(
+        self,
+        generic: Generic,
+        loops: Sequence[Dim],
+        wanted: Sequence[ir.Value],
+        totals: Sequence[Num] = (),
+    ) -> list[Num]:
+        """Values of a body at one point of its loops, emitting only what they need."""
+        needed, ops = set(wanted), []
+        for op in reversed(traversal.operations(generic.body)[:-1]):
+            if op.result in needed:
+                needed.update(op.operands)
+                ops.append(op)
+        scalars: Scalars = {}
+        for position, argument in enumerate(generic.body.arguments):
+            operand = generic.operands[position]
+            if argument not in needed:
+                continue
+            if totals and position >= len(generic.inputs):
+                scalars[argument] = totals[position - len(generic.inputs)]
+            elif types.is_tensor(operand.type):
+                scalars[argument] = self.read(operand, generic.index(position, loops))
+            else:
+                scalars[argument] = self._scalar(operand, scalars)
+        for op in reversed(ops):
+            is_position = op.name == "linalg.index"
+            scalars[op.result] = (
+                loops[op.attributes["dim"].value] if is_position else self._apply(op, scalars)
+            )
+        return [self._number(self._scalar(value, scalars)) for value in wanted]
+
+    def _apply(self, op: ir.Operation, scalars: Scalars) -> Num | Dim:
+        if op.name == "tensor.extract":
+            source, *digits = op.operands
+            pairs = zip(digits, self.kernel.shape(source), strict=True)
+            return self.read(
+                source, tuple(self._clamped(self._scalar(x, scalars), n) for x, n in pairs)
+            )
+        operands = [self._scalar(operand, scalars) for operand in op.operands]
+        symbolic = [operand for operand in operands if not isinstance(operand, Num)]
+        if op.name in _SYMBOLIC and len(symbolic) == 2:
+            return _SYMBOLIC[op.name](*symbolic)
+        return elements.translate(op, list(map(self._number, operands)), self.frame.target)
+
+    def _clamped(self, digit: Num | Dim, size: Dim) -> Dim:
+        if not isinstance(digit, Num) and dims.is_within(digit, size):
+            return digit
+        frozen = self._number(digit).apply("llvm.freeze")
+        last = self.frame.index(size - 1)
+        return self.frame.name(frozen.apply("arith.minsi", last).apply("arith.maxsi", 0), size)
+
+    def _scalar(self, value: ir.Value, scalars: Scalars) -> Num | Dim:
+        """A value of the body, or one from the kernel around it."""
+        if value in scalars:
+            return scalars[value]
+        if isinstance(value.type, ir.IndexType):
+            return self.kernel.shapes.dim(value)
+        return self._kernel_scalar(value)
+
+    def _kernel_scalar(self, value: ir.Value) -> Num:
+        op = traversal.defining_op(value)
+        return self._arguments[value, None] if op is None else self._number(self._apply(op, {}))
+
+    def _symbol_value(self, symbol: dims.Symbol) -> Num:
+        value, axis = symbol.origin
+        return self._kernel_scalar(value) if axis is None else self._arguments[value, axis]
+
+    def _number(self, scalar: Num | Dim) -> Num:
+        if isinstance(scalar, Num):
+            return scalar
+        return (
+            num.constant(scalar, word_type())
+            if isinstance(scalar, int)
+            else self.frame.index(scalar)
+        )
+
+    # Reductions, with a lane for each element of the result
+
+    def start(self, generic: Generic, loops: Sequence[Dim], result: int = 0) -> Num:
+        position = len(generic.inputs) + result
+        return self.read(generic.operands[position], generic.index(position, loops))
+
+    def accumulate(self, fold: Fold, loops: Sequence[Dim], total: Num) -> Num:
+        if fold.factors:
+            left, right = self.evaluate(fold.generic, loops, fold.factors)
+            return left.multiply_add(right, total)
+        return fold.combine(total, self.evaluate(fold.generic, loops, [fold.term])[0])
+
+    def finish(self, fold: Fold, loops: Sequence[Dim], total: Num) -> Num:
+        total = fold.combine(self.start(fold.generic, loops), total)
+        return elements.rounded(total, fold.dtype, self.frame.target)
+
+    def fold_in_blocks(
+        self,
+        fold: Fold,
+        size: Dim,
+        lanes: int | None,
+        step: Callable[[Dim, Num], Num],
+        span: Span | None = None,
+    ) -> Num:
+        """Fold `step` over range(size). Rounding error grows with the depth, not the length."""
+        levels = 0
+        while fold.loses_precision and levels < 3:
+            if dims.is_nonnegative(2 * SUM_BLOCK ** (levels + 1) - size):
+                break
+            levels += 1
+
+        def over(first: Dim, end: Dim, level: int) -> Num:
+            zero = [fold.identity(lanes)]
+            if level == 0:
+                return self.frame.fold(size, zero, lambda n, xs: [step(n, xs[0])], (first, end))[0]
+            length = SUM_BLOCK**level
+
+            def block(number: Dim, totals: list[Num]) -> list[Num]:
+                begin = self.frame.name(first + number * length)
+                stop = self.frame.name(dims.minimum(begin + length, end))
+                return [fold.combine(totals[0], over(begin, stop, level - 1))]
+
+            return self.frame.fold(dims.ceil_divide(end - first, length), zero, block)[0]
+
+        return over(*(span or (0, size)), levels)
+
+    def _reduce(self, generic: Generic, point: list[Dim]) -> list[Num]:
+        extents, lanes = self.kernel.extents(generic), self.frame.width
+        fold = self.kernel.folds[generic.op]
+
+        def at(loops: list[Dim], loop: int, position: Dim) -> list[Dim]:
+            return [*loops[:loop], position, *loops[loop + 1 :]]
+
+        def in_order(loops: list[Dim], depth: int, totals: list[Num]) -> list[Num]:
+            if depth == len(generic.folded):
+                return [
+                    x.spread(lanes) for x in self.evaluate(generic, loops, generic.yielded, totals)
+                ]
+            loop = generic.folded[depth]
+            return self.frame.fold(
+                extents[loop], totals, lambda n, xs: in_order(at(loops, loop, n), depth + 1, xs)
+            )
+
+        def in_blocks(fold: Fold, loops: list[Dim], depth: int) -> Num:
+            loop = generic.folded[depth]
+
+            def step(position: Dim, total: Num) -> Num:
+                if loop == generic.folded[-1]:
+                    return self.accumulate(fold, at(loops, loop, position), total)
+                return fold.combine(total, in_blocks(fold, at(loops, loop, position), depth + 1))
+
+            return self.fold_in_blocks(fold, extents[loop], lanes, step)
+
+        if fold is not None:
+            return [self.finish(fold, point, in_blocks(fold, point, 0))]
+        starts = [self.start(generic, point, n).spread(lanes) for n in range(len(generic.starts))]
+        return in_order(point, 0, starts)

@@ -1,0 +1,162 @@
+"""Pointers, functions and structured control flow, for the code that back ends emit.
+
+Buffers are bare pointers with offsets from `dims`, which already knows their sizes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tensorc.dialects import num, traversal
+from tensorc.dialects.num import Num, integer
+
+BUFFER_ALIGNMENT = 64
+_DYNAMIC_INDEX = -(2**31)
+
+
+@functools.cache
+def pointer_type() -> ir.Type:
+    return llvm.PointerType.get()
+
+
+def word_type() -> ir.Type:
+    return integer(64)
+
+
+def word(number: int) -> Num:
+    return num.constant(number, word_type())
+
+
+class Pointer:
+    def __init__(self, value: ir.Value) -> None:
+        self.value = value
+
+    @staticmethod
+    def on_stack(byte_count: int) -> Pointer:
+        """Emit this in a function's first block, so that it happens once."""
+        attributes = {
+            "elem_type": ir.TypeAttr.get(integer(8)),
+            "alignment": num.i64_attribute(BUFFER_ALIGNMENT),
+        }
+        size = word(byte_count).value
+        return Pointer(
+            ir.Operation.create("llvm.alloca", [pointer_type()], [size], attributes).result
+        )
+
+    def offset(self, count: Num | int, element: ir.Type) -> Pointer:
+        """`count` elements on. A vector of counts gives a vector of pointers."""
+        count = word(count) if isinstance(count, int) else count
+        attributes = {
+            "elem_type": ir.TypeAttr.get(element),
+            "rawConstantIndices": ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
+        }
+        type = num.shaped(pointer_type(), count.lanes)
+        operands = [self.value, count.value]
+        return Pointer(
+            ir.Operation.create("llvm.getelementptr", [type], operands, attributes).result
+        )
+
+    def word(self, count: int) -> Pointer:
+        return self.offset(count, word_type())
+
+    def load(self, element: ir.Type, lanes: int | None = None, volatile: bool = False) -> Num:
+        attributes = {"alignment": _alignment(element)}
+        if volatile:
+            attributes["volatile_"] = ir.UnitAttr.get()
+        return num.emit("llvm.load", num.shaped(element, lanes), Num(self.value), **attributes)
+
+    def load_pointer(self) -> Pointer:
+        return Pointer(self.load(pointer_type()).value)
+
+    def store(self, stored: Num | Pointer) -> None:
+        attributes = {"alignment": _alignment(Num(stored.value).element)}
+        ir.Operation.create("llvm.store", [], [stored.value, self.value], attributes)
+
+    def load_masked(self, element: ir.Type, mask: Num) -> Num:
+        """Zeros where `mask` is off. A vector of pointers gathers."""
+        name = "llvm.intr.masked.gather" if Num(self.value).lanes else "llvm.intr.masked.load"
+        zeros = num.constant(0, element, mask.lanes)
+        operands = (Num(self.value), mask, zeros)
+        return num.emit(name, zeros.value.type, *operands, alignment=_alignment(element, 32))
+
+    def store_masked(self, stored: Num, mask: Num) -> None:
+        name = "llvm.intr.masked.scatter" if Num(self.value).lanes else "llvm.intr.masked.store"
+        attributes = {"alignment": _alignment(stored.element, 32)}
+        ir.Operation.create(name, [], [stored.value, self.value, mask.value], attributes)
+
+    def prefetch(self) -> None:
+        """Into the second-level cache. Any address is allowed."""
+        hints = {"rw": 0, "hint": 2, "cache": 1}
+        attributes = {name: ir.IntegerAttr.get(integer(32), code) for name, code in hints.items()}
+        ir.Operation.create("llvm.intr.prefetch", [], [self.value], attributes)
+
+    def is_null(self) -> Num:
+        return num.emit("llvm.ptrtoint", word_type(), Num(self.value)).equals(0)
+
+
+def _alignment(element: ir.Type, attribute_bits: int = 64) -> ir.Attribute:
+    return ir.IntegerAttr.get(integer(attribute_bits), max(getattr(element, "width", 64) // 8, 1))
+
+
+def _internal_linkage() -> ir.Attribute:
+    return ir.Attribute.parse("#llvm.linkage<internal>")
+
+
+def read_only_bytes(name: str, content: bytes) -> None:
+    type = ir.Type.parse(f"!llvm.array<{len(content)} x i8>")
+    value = ir.StringAttr.get(content)
+    llvm.GlobalOp(type, name, _internal_linkage(), constant=True, value=value, alignment=64)
+
+
+def addressable_function(name: str, argument_types: Sequence[ir.Type]) -> ir.Block:
+    """The body of a function with no result, whose address `llvm.mlir.addressof` can take."""
+    type = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, argument_types))})>")
+    function = llvm.LLVMFuncOp(name, ir.TypeAttr.get(type), linkage=_internal_linkage())
+    return function.regions[0].blocks.append(*argument_types)
+
+
+def internal_function(name: str, argument_types: Sequence[ir.Type], noalias: bool) -> ir.Operation:
+    """With `noalias`, no pointer argument reaches memory that another one writes."""
+    hint = {"llvm.noalias": ir.UnitAttr.get()}
+    attributes = [hint if noalias and type == pointer_type() else {} for type in argument_types]
+    function = traversal.create_function(name, argument_types, attributes, private=True)
+    function.attributes["llvm.linkage"] = _internal_linkage()
+    return function
+
+
+def call(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = ()) -> ir.Operation:
+    attributes = {"callee": ir.FlatSymbolRefAttr.get(name)}
+    return ir.Operation.create("func.call", list(results), list(operands), attributes).operation
+
+
+def for_range(
+    first: Num,
+    end: Num,
+    initial: Sequence[Num],
+    body: Callable[[Num, list[Num]], Sequence[Num]],
+) -> list[Num]:
+    carried = [value.value.type for value in initial]
+    operands = [value.value for value in (first, end, word(1), *initial)]
+    op = ir.Operation.create("scf.for", carried, operands, regions=1)
+    block = op.regions[0].blocks.append(word_type(), *carried)
+    with ir.InsertionPoint(block):
+        counter, *arguments = map(Num, block.arguments)
+        ir.Operation.create("scf.yield", [], [value.value for value in body(counter, arguments)])
+    return list(map(Num, op.results))
+
+
+def if_then(
+    condition: Num, kept: Sequence[Num], body: Callable[[], Sequence[Num] | None]
+) -> list[Num]:
+    """What `body` returns if `condition` holds, else `kept`."""
+    op = ir.Operation.create("scf.if", [x.value.type for x in kept], [condition.value], regions=2)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        ir.Operation.create("scf.yield", [], [value.value for value in body() or ()])
+    if kept:
+        with ir.InsertionPoint(op.regions[1].blocks.append()):
+            ir.Operation.create("scf.yield", [], [value.value for value in kept])
+    return list(map(Num, op.results))

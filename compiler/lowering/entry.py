@@ -1,0 +1,371 @@
+"""One entry point as a native function: checks, buffers, control flow and launches.
+
+A failed check returns from the middle of loops, so control flow is emitted as `cf` blocks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import cf, llvm
+
+from tensorc.dialects import dims, nodes, num, traversal, types
+from tensorc.dialects.diagnostics import LocatedError, blaming, describe_location, file_position
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num, integer
+from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.types import F64, I64, Array, TensorType
+from tensorc.lowering import abi, elements, emitting
+from tensorc.lowering.abi import Device, Field, Status
+from tensorc.lowering.buffers import COPY_BYTES, Buffer, BufferPlan, Move, Place
+from tensorc.lowering.emitting import Pointer, word, word_type
+from tensorc.lowering.targets import Target
+from tensorc.runtime.manifest import EntryPoint, TensorSpec
+
+_MAX_BYTES = 2.0**60
+
+
+@dataclass
+class Tables:
+    """What the entry points of one module share."""
+
+    launchers: dict[str, str] = field(default_factory=dict)
+    weights: dict[str, TensorSpec] = field(default_factory=dict)
+    checks: dict[str, int] = field(default_factory=dict)
+    constants: dict[bytes, str] = field(default_factory=dict)
+    slot_count: int = 1
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class EntryLowering:
+    def __init__(
+        self, source: ir.Operation, entry: EntryPoint, tables: Tables, target: Target
+    ) -> None:
+        self._source, self._entry, self._tables, self._target = source, entry, tables, target
+        self._shapes = Shapes()
+        self._plan = BufferPlan(source, self._shapes)
+        self._scalars: dict[ir.Value, Num] = {}
+        self._variables: dict[ir.Value, Pointer] = {}
+        self._pointers: dict[Buffer, Pointer] = {}
+        ranks = [len(spec.shape) for spec in (*entry.arguments, *entry.results)]
+        self._records = [sum(ranks[:n]) + n for n in range(len(ranks))]
+        """Where each tensor's pointer stands among the call's words."""
+        tables.slot_count = max(tables.slot_count, self._plan.slot_count)
+
+    def emit(self) -> None:
+        function = traversal.create_function(self._entry.symbol, [emitting.pointer_type()] * 2)
+        traversal.set_result_types(function, [word_type()])
+        self._region = function.regions[0]
+        self._context, self._tensors = map(Pointer, traversal.body(function).arguments)
+        self._point = ir.InsertionPoint(traversal.body(function))
+        self._point.__enter__()
+        try:
+            self._prologue()
+            self._lower_block(traversal.body(self._source))
+        finally:
+            self._point.__exit__(None, None, None)
+
+    # Blocks
+
+    def _new_block(self, *argument_types: ir.Type) -> ir.Block:
+        return self._region.blocks.append(*argument_types)
+
+    def _continue_in(self, block: ir.Block) -> None:
+        self._point.__exit__(None, None, None)
+        self._point = ir.InsertionPoint(block)
+        self._point.__enter__()
+
+    def _branch(self, condition: Num) -> tuple[ir.Block, ir.Block]:
+        taken, other = self._new_block(), self._new_block()
+        cf.CondBranchOp(condition.value, [], [], taken, other)
+        return taken, other
+
+    def _return_if(self, condition: Num, status: Num, stores: Sequence[Num] = ()) -> None:
+        failed, passed = self._branch(condition)
+        with ir.InsertionPoint(failed):
+            for position, value in enumerate(stores):
+                self._context.word(Field.FAILED_CHECK + position).store(value)
+            ir.Operation.create("func.return", [], [status.value])
+        self._continue_in(passed)
+
+    def _check(self, holds: Num, message: str, shown: Sequence[Num]) -> None:
+        number = self._tables.checks.setdefault(message, len(self._tables.checks))
+        self._return_if(~holds, word(Status.CHECK_FAILED), [word(number), *shown])
+
+    # Values
+
+    def _index(self, dim: Dim) -> Num:
+        return num.evaluate(dim, word_type(), self._symbol_value)
+
+    def _symbol_value(self, symbol: dims.Symbol) -> Num:
+        value, axis = symbol.origin
+        return self._scalars[value] if axis is None else self._sizes[value.arg_number][axis]
+
+    def _load(self, pointer: Pointer, dtype: types.DType) -> Num:
+        return elements.from_memory(pointer.load(elements.memory_type(dtype)), dtype, self._target)
+
+    def _define(self, values: Sequence[ir.Value]) -> None:
+        """Read what sizes may depend on now, before its buffer is used again."""
+        for value in values:
+            if value in self._variables:
+                dtype = self._shapes.dtype(value)
+                self._scalars[value] = self._variables[value].load(elements.register_type(dtype))
+            elif types.is_tensor(value.type) and self._shapes.type(value) == TensorType((), I64):
+                self._scalars[value] = self._load(self._pointer(self._plan.buffer[value]), I64)
+
+    def _assign(self, receivers: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
+        for receiver, value in zip(receivers, values, strict=True):
+            if receiver in self._variables:
+                self._variables[receiver].store(self._scalars[value])
+
+    # Buffers
+
+    def _slot(self, position: int) -> Pointer:
+        return self._slots.word(position * abi.SLOT_WORDS)
+
+    def _result_record(self, position: int) -> Pointer:
+        return self._tensors.word(self._records[len(self._entry.arguments) + position])
+
+    def _pointer(self, buffer: Buffer) -> Pointer:
+        match buffer.place:
+            case Place.ARENA:
+                return self._arena.offset(buffer.position, integer(8))
+            case Place.SLOT:
+                return self._slot(buffer.position).load_pointer()
+            case Place.RESULT:
+                return self._result_record(buffer.position).load_pointer()
+        return self._pointers[buffer]
+
+    def _byte_count(self, type: TensorType) -> Num:
+        """-1, which no allocation grants, where the product would overflow."""
+        exact = self._index(type.size * type.dtype.itemsize)
+        if isinstance(type.size, int):
+            return exact
+        rough = num.constant(type.dtype.itemsize, types.element_type(F64))
+        for size in type.shape:
+            rough *= self._index(size).convert("arith.uitofp", rough.element)
+        return (rough < _MAX_BYTES).select(exact, -1)
+
+    def _obtain(self, function: Device, *arguments: Pointer | Num) -> Pointer:
+        memory = Pointer(abi.call_device(self._context, function, *arguments))
+        self._return_if(memory.is_null(), word(Status.OUT_OF_MEMORY))
+        return memory
+
+    def _prepare(self, buffer: Buffer) -> Pointer:
+        """Give `buffer` its memory, before it is written."""
+        if buffer.place is Place.SLOT:
+            size = self._byte_count(buffer.type)
+            return self._obtain(Device.RESERVE, self._slot(buffer.position), size)
+        if buffer.place is Place.RESULT:
+            record = self._result_record(buffer.position)
+            absent, done = self._branch(record.load_pointer().is_null())
+            self._continue_in(absent)
+            record.store(self._obtain(Device.ALLOCATE, self._byte_count(buffer.type)))
+            cf.BranchOp([], done)
+            self._continue_in(done)
+        return self._pointer(buffer)
+
+    def _move(self, move: Move) -> None:
+        if move.swaps:
+            slots = [self._slot(buffer.position) for buffer in (move.source, move.target)]
+            contents = [slot.load(word_type(), abi.SLOT_WORDS) for slot in slots]
+            for slot, content in zip(slots, reversed(contents), strict=True):
+                slot.store(content)
+            return
+        target, source = self._prepare(move.target), self._pointer(move.source)
+        size = self._index(move.target.byte_count)
+        if move.target.fits(COPY_BYTES):
+            llvm.intr_memcpy(target.value, source.value, size.value, False)
+        else:
+            abi.call_device(self._context, Device.COPY, target, source, size)
+
+    # Ops
+
+    def _prologue(self) -> None:
+        for buffer in self._plan.temporaries:
+            if buffer.place is Place.STACK:
+                assert isinstance(buffer.byte_count, int)
+                self._pointers[buffer] = Pointer.on_stack(buffer.byte_count)
+        for op in traversal.walk(self._source):
+            arguments = [value for block in traversal.blocks(op) for value in block.arguments]
+            for value in (*op.results, *arguments) if len(op.regions) else ():
+                if not types.is_tensor(value.type):
+                    self._variables[value] = Pointer.on_stack(8)
+        self._slots = self._context.word(Field.SLOTS).load_pointer()
+        self._weights = self._context.word(Field.WEIGHTS).load_pointer()
+        self._sizes: list[list[Num]] = []
+        arguments = list(traversal.body(self._source).arguments)
+        for argument, spec in zip(arguments, self._entry.arguments, strict=True):
+            self._read_argument(argument, spec)
+        self._define(arguments)
+        if self._plan.arena_bytes:
+            self._arena = self._obtain(Device.RESERVE, self._slot(0), word(self._plan.arena_bytes))
+
+    def _read_argument(self, argument: ir.Value, spec: TensorSpec) -> None:
+        record = self._tensors.word(self._records[argument.arg_number])
+        pointer = self._pointers[self._plan.buffer[argument]] = record.load_pointer()
+        if not types.is_tensor(argument.type):
+            self._scalars[argument] = self._load(pointer, spec.numpy_dtype)
+        shape = self._shapes.shape(argument)
+        self._sizes.append([record.word(1 + axis).load(word_type()) for axis in range(len(shape))])
+        for axis, (size, found) in enumerate(zip(shape, self._sizes[-1], strict=True)):
+            if all(symbol.origin != (argument, axis) for symbol in dims.symbols(size)):
+                wanted = self._index(size)
+                message = _escaped(f"input {spec.name} must be {spec}, but axis {axis} has size ")
+                reason = "" if isinstance(size, int) else f" where {_escaped(str(size))} is {{}}"
+                self._check(found.equals(wanted), message + "{}" + reason, [found, wanted])
+
+    def _lower_block(self, block: ir.Block) -> None:
+        """Terminators of loops and branches get their moves here, and the rest from their op."""
+        for op in traversal.operations(block):
+            for move in self._plan.moves.get(op, ()):
+                self._move(move)
+            if op.name not in ("scf.yield", "scf.condition"):
+                with blaming(op.location):
+                    self._lower_op(op)
+                self._define(op.results)
+
+    def _lower_op(self, op: ir.Operation) -> None:
+        match op.name:
+            case "func.call":
+                self._launch(op)
+            case "func.return":
+                self._finish(op)
+            case "scf.for":
+                self._lower_for(op)
+            case "scf.while":
+                self._lower_while(op)
+            case "scf.if":
+                self._lower_if(op)
+            case "tc.reshape":
+                pass
+            case "tc.empty":
+                self._prepare(self._plan.buffer[op.result])
+            case "tc.weight":
+                self._pointers[self._plan.buffer[op.result]] = self._weight(op)
+            case "tc.constant":
+                array = nodes.dense_array(op.attributes["value"])
+                self._pointers[self._plan.buffer[op.result]] = self._constant(array)
+            case "tc.to_scalar":
+                self._scalars[op.result] = self._scalar(op.operands[0])
+            case "tc.assert":
+                self._lower_assert(op)
+            case "tensor.dim":
+                self._scalars[op.result] = self._index(self._shapes.dim(op.result))
+            case _ if op.name.startswith(("arith.", "math.")):
+                operands = [self._scalars[operand] for operand in op.operands]
+                self._scalars[op.result] = elements.translate(op, operands, self._target)
+            case _:
+                reason = f"{op.name} must be in a kernel by now; run tc-expand and tc-fuse first"
+                raise LocatedError(op.location, reason)
+
+    def _scalar(self, value: ir.Value) -> Num:
+        if value in self._scalars:
+            return self._scalars[value]
+        return self._load(self._pointer(self._plan.buffer[value]), self._shapes.dtype(value))
+
+    def _weight(self, op: ir.Operation) -> Pointer:
+        node = self._shapes.node(op)
+        spec = TensorSpec(node["name"], node["dtype"].name, list(node["shape"]))
+        if self._tables.weights.setdefault(spec.name, spec) != spec:
+            raise LocatedError(op.location, f"weight {spec.name!r} is used with two types")
+        return self._weights.word(list(self._tables.weights).index(spec.name)).load_pointer()
+
+    def _constant(self, array: Array) -> Pointer:
+        content, known = array.tobytes() or b"\0", self._tables.constants
+        if content not in known:
+            known[content] = f"constant.{len(known)}"
+            with ir.InsertionPoint(self._region.owner):
+                emitting.read_only_bytes(known[content], content)
+        return Pointer(llvm.mlir_addressof(emitting.pointer_type(), known[content]))
+
+    def _lower_assert(self, op: ir.Operation) -> None:
+        node = self._shapes.node(op)
+        message = "{}".join(map(_escaped, node["message"].split("{}", len(node["shown"]))))
+        if file_position(op.location):
+            message = f"{_escaped(describe_location(op.location))}: {message}"
+        self._check(self._scalar(node.inputs[0]), message, list(map(self._index, node["shown"])))
+
+    def _launch(self, call: ir.Operation) -> None:
+        find = self._pointer if call in self._plan.updates else self._prepare
+        outputs = [find(self._plan.buffer[result]) for result in call.results]
+        operands = [self._context.value]
+        for value in call.operands:
+            if not types.is_tensor(value.type):
+                operands.append(self._scalars[value].value)
+                continue
+            operands.append(self._pointer(self._plan.buffer[value]).value)
+            sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
+            operands += [self._index(size).value for static, size in sizes if static is None]
+        operands += [output.value for output in outputs]
+        launcher = self._tables.launchers[call.attributes["callee"].value]
+        status = Num(emitting.call(launcher, operands, [word_type()]).result)
+        self._return_if(status.differs(Status.OK), status)
+
+    def _finish(self, op: ir.Operation) -> None:
+        for position, value in enumerate(op.operands):
+            type = self._shapes.type(value)
+            if not types.is_tensor(value.type):
+                pointer = self._prepare(Buffer(type, 0, 0, Place.RESULT, position))
+                pointer.store(elements.to_memory(self._scalars[value], type.dtype, self._target))
+            for axis, size in enumerate(type.shape):
+                self._result_record(position).word(1 + axis).store(self._index(size))
+        ir.Operation.create("func.return", [], [word(Status.OK).value])
+
+    def _poll(self) -> None:
+        flag = self._context.word(Field.CANCELLED).load(word_type(), volatile=True)
+        self._return_if(flag.differs(0), word(Status.CANCELLED))
+
+    def _lower_for(self, op: ir.Operation) -> None:
+        body = traversal.body(op)
+        counter, *carried = body.arguments
+        first, end, step = (self._scalars[bound] for bound in list(op.operands)[:3])
+        for receivers in (carried, op.results):
+            self._assign(receivers, list(op.operands)[3:])
+        self._variables[counter].store(first)
+        trip, done = self._branch(first < end)
+        self._continue_in(trip)
+        self._define(body.arguments)
+        self._lower_block(body)
+        for receivers in (carried, op.results):
+            self._assign(receivers, traversal.terminator(body).operands)
+        self._poll()
+        self._variables[counter].store(self._scalars[counter] + step)
+        # Compared as a distance, since the counter's next value may not fit.
+        goes_on = (end - self._scalars[counter]).compare("ugt", step)
+        cf.CondBranchOp(goes_on.value, [], [], trip, done)
+        self._continue_in(done)
+
+    def _lower_while(self, op: ir.Operation) -> None:
+        test, body = traversal.blocks(op)
+        self._assign(test.arguments, op.operands)
+        header = self._new_block()
+        cf.BranchOp([], header)
+        self._continue_in(header)
+        self._define(test.arguments)
+        self._lower_block(test)
+        goes_on, *passed = traversal.terminator(test).operands
+        for receivers in (body.arguments, op.results):
+            self._assign(receivers, passed)
+        trip, done = self._branch(self._scalars[goes_on])
+        self._continue_in(trip)
+        self._define(body.arguments)
+        self._lower_block(body)
+        self._assign(test.arguments, traversal.terminator(body).operands)
+        self._poll()
+        cf.BranchOp([], header)
+        self._continue_in(done)
+
+    def _lower_if(self, op: ir.Operation) -> None:
+        sides = self._branch(self._scalars[op.operands[0]])
+        done = self._new_block()
+        for side, region in zip(sides, op.regions, strict=True):
+            self._continue_in(side)
+            for block in region.blocks:
+                self._lower_block(block)
+                self._assign(op.results, traversal.terminator(block).operands)
+            cf.BranchOp([], done)
+        self._continue_in(done)

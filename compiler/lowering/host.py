@@ -1,0 +1,79 @@
+"""Lower a module of kernels and entry points to native functions, and write its manifest."""
+
+from mlir import ir
+
+from tensorc.dialects import model, traversal, types
+from tensorc.dialects.diagnostics import CompileError, LocatedError
+from tensorc.dialects.shapes import Shapes
+from tensorc.lowering.cpu import generate_kernel
+from tensorc.lowering.entry import EntryLowering, Tables
+from tensorc.lowering.targets import Target
+from tensorc.runtime.manifest import EntryPoint, Manifest, TensorSpec
+
+MANIFEST = "tc.manifest"
+"""A module attribute: the `Manifest`, as JSON."""
+
+
+def lower_to_cpu(module: ir.Module, target: Target) -> None:
+    sources = traversal.functions(module)
+    tables = Tables()
+    entry_points = []
+    with ir.InsertionPoint(module.body):
+        for number, kernel in enumerate(model.kernels(module)):
+            # The number keeps names apart from each other's suffixes, and from libc's.
+            name = f"k{number}.{traversal.symbol_name(kernel)}"
+            tables.launchers[traversal.symbol_name(kernel)] = name
+            with kernel.location:
+                generate_kernel(kernel, name, target)
+        for number, function in enumerate(model.entry_points(module)):
+            entry_points.append(_describe(function, f"tc_entry_{number}"))
+            EntryLowering(function, entry_points[-1], tables, target).emit()
+    _check_state(entry_points)
+    for function in sources:
+        function.erase()
+    manifest = Manifest(
+        entry_points,
+        [target.variant],
+        list(tables.weights.values()),
+        list(tables.checks),
+        tables.slot_count,
+        model.remarks(module),
+    )
+    module.operation.attributes[MANIFEST] = ir.StringAttr.get(manifest.to_json())
+
+
+def manifest_of(module: ir.Module) -> Manifest:
+    try:
+        return Manifest.from_json(module.operation.attributes[MANIFEST].value)
+    except (ValueError, KeyError, TypeError, AttributeError) as problem:
+        raise CompileError(f"{MANIFEST} is malformed: {problem!r}") from None
+
+
+def _describe(function: ir.Operation, symbol: str) -> EntryPoint:
+    shapes = Shapes()
+
+    def spec(name: str, value: ir.Value, state: str | None) -> TensorSpec:
+        shape = [size if isinstance(size, int) else str(size) for size in shapes.shape(value)]
+        found = TensorSpec(name, shapes.dtype(value).name, shape, state)
+        if state is not None and (found.static_shape is None or not types.is_tensor(value.type)):
+            raise LocatedError(function.location, f"state {state!r} must be a static tensor")
+        return found
+
+    block = traversal.body(function)
+    arguments = [spec(model.argument_name(x), x, model.argument_state(x)) for x in block.arguments]
+    returned = zip(traversal.terminator(block).operands, model.result_states(function), strict=True)
+    results = [spec(f"result{n}", x, state) for n, (x, state) in enumerate(returned)]
+    name = traversal.symbol_name(function)
+    return EntryPoint(name, symbol, arguments, results, model.signature_of(function))
+
+
+def _check_state(entry_points: list[EntryPoint]) -> None:
+    known: dict[str, str] = {}
+    for entry in entry_points:
+        for specs in (entry.arguments, entry.results):
+            stateful = [(spec.state, str(spec)) for spec in specs if spec.state is not None]
+            if len(dict(stateful)) < len(stateful):
+                raise CompileError(f"@{entry.name} names one state twice")
+            for state, type in stateful:
+                if known.setdefault(state, type) != type:
+                    raise CompileError(f"state {state!r} is both {known[state]} and {type}")

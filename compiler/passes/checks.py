@@ -1,0 +1,84 @@
+"""Turn every size condition that cannot be proved into a run-time check.
+
+Before:  %r = tc.add %a, %b : tensor<?xf32>         // two unrelated sizes
+After:   tc.assert (dim %a == dim %b);  %r = tc.add %a, %b
+
+This runs first, so that no later rewrite can drop a failure along with its op. From here on, an op
+stays inside memory only because of the checks before it.
+"""
+
+from mlir import ir
+
+from tensorc.dialects import dims, traversal, types
+from tensorc.dialects.builder import Builder
+from tensorc.dialects.diagnostics import blaming
+from tensorc.dialects.generics import Generic
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import Condition, Needs
+from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.types import TensorType
+
+
+def insert_checks(function: ir.Operation) -> None:
+    b = Builder()
+    for op in list(traversal.walk(function)):
+        with blaming(op.location):
+            conditions = unproved_conditions(b, op)
+        with ir.InsertionPoint(op), op.location:
+            for condition in conditions:
+                b.require_sizes(condition)
+
+
+def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:
+    needs = Needs()
+    if op.name in OPS:
+        inferred = shapes.infer(shapes.node(op), needs)
+        if isinstance(inferred, TensorType):
+            needs.same_shape(shapes.shape(op.result), inferred.shape, "a type states other sizes")
+    elif op.name == "linalg.generic":
+        _operands_cover_loops(shapes, Generic(op), needs)
+    elif op.name == "scf.for":
+        step = shapes.dim(op.operands[2])
+        needs.nonnegative(step - 1, "a loop's step must be positive, got {}", step)
+    elif op.name == "scf.yield":
+        parent = op.parent
+        receivers = (
+            traversal.body(parent).arguments if parent.name == "scf.while" else parent.results
+        )
+        for value, receiver in zip(op.operands, receivers, strict=True):
+            what = "a carried value must keep its shape"
+            needs.same_shape(shapes.shape(receiver), shapes.shape(value), what)
+    return needs.conditions
+
+
+def _operands_cover_loops(shapes: Shapes, generic: Generic, needs: Needs) -> None:
+    extents = generic.extents(shapes)
+    loops: list[dims.Dim] = [dims.Symbol("d", 0, extent - 1).expr for extent in extents]
+    for position, operand in enumerate(generic.operands):
+        needs.that(
+            position < len(generic.inputs) or types.is_tensor(operand.type),
+            "linalg must write to tensors",
+        )
+        index = generic.index(position, loops)
+        for digit, size in zip(index, shapes.shape(operand), strict=True):
+            if digit in loops:
+                needs.same_size(extents[loops.index(digit)], size, "linalg needs equal sizes")
+            elif not dims.is_within(digit, size):
+                for extreme in _extremes(digit, needs):
+                    margin = dims.minimum(extreme, size - 1 - extreme)
+                    message = "linalg reads index {} of an axis of size {}"
+                    is_idle = -dims.product(extents)
+                    needs.nonnegative(dims.maximum(margin, is_idle), message, extreme, size)
+
+
+def _extremes(digit: dims.Dim, needs: Needs) -> list[dims.Dim]:
+    """The least and the greatest value of a linear index."""
+    least: dims.Dim = dims.terms(digit).get((), 0)
+    greatest = least
+    for monomial, slope in dims.terms(digit).items():
+        for loop in monomial:
+            needs.that(isinstance(loop, dims.Symbol), "cannot prove an indexing map in range")
+            assert isinstance(loop, dims.Symbol) and loop.upper is not None
+            least += min(slope, 0) * loop.upper
+            greatest += max(slope, 0) * loop.upper
+    return [least, greatest]

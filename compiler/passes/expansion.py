@@ -1,0 +1,35 @@
+"""Rewrite the ops that no kernel computes in terms of those that one does.
+
+Before:  tc.concat %a, %b
+After:   tc.update (tc.update (tc.empty), %a), %b
+
+Each update then fuses with whatever produces its part, and writes it straight into place.
+"""
+
+from mlir import ir
+
+from tensorc.dialects import traversal
+from tensorc.dialects.builder import Builder
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import Kind
+from tensorc.passes import cleanup, simplify
+from tensorc.passes.rewriting import Rules, replace
+
+# Fusion may leave any tensor unstored, unless a tc.to_scalar reads that very tensor.
+_INDEX_RULES = Rules()
+_INDEX_RULES.on("tc.to_scalar")(simplify.compute_index_in_host)
+
+
+def expand(function: ir.Operation) -> None:
+    b = Builder()
+    # Users first, so that the root of a tree of concats sees the whole tree.
+    for op in reversed(list(traversal.walk(function))):
+        record = OPS.get(op.name)
+        if record is not None and record.expand and record.kind is Kind.IRREGULAR:
+            if traversal.is_used(op.result):
+                node = b.node(op)
+                with ir.InsertionPoint(op), op.location:
+                    replace(b, op.result, record.expand(b, *node.inputs, **node.params))
+            b.erase(op)
+    _INDEX_RULES.apply(function)
+    cleanup.eliminate_dead_code(function)

@@ -1,0 +1,79 @@
+"""Store the constant side of a contraction in the order in which its kernel reads it.
+
+Before:  tc.contract %x, %w                       // %w: [K, N]
+After:   tc.contract %x, (views of %packed)       // %packed: [N / width, K, width], a recipe
+
+The views restore the old shape, so the op means the same. They fuse into the kernel, where the back
+end finds that a panel of `width` columns is already contiguous and need not be copied.
+"""
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from tensorc.dialects import dims, model, traversal
+from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.nodes import Node
+from tensorc.dialects.ops.contractions import parse_equation
+from tensorc.dialects.types import DType
+from tensorc.passes.cleanup import eliminate_dead_code
+from tensorc.passes.weights import Recipes, known_values
+
+
+def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None:
+    recipes = Recipes(module)
+    for function in model.entry_points(module):
+        b = Builder()
+        known = known_values(function)
+        for op in list(traversal.walk(function)):
+            if op.name not in ("tc.contract", "tc.conv"):
+                continue
+            position, order = _column_operand(b, b.node(op))
+            operand = op.operands[position]
+            if not order or operand not in known or not _is_stored_once(b, operand):
+                continue
+            width = panel_width(b.dtype(operand))
+            # Padding to a whole panel would more than double a narrower one.
+            if dims.is_nonnegative(2 * b.shape(operand)[order[-1]] - width):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[position] = _packed(b, recipes, operand, order, width)
+        eliminate_dead_code(function)
+
+
+def _column_operand(b: Builder, node: Node) -> tuple[int, list[int]]:
+    """The operand that alone spans the result's last axis, and its axes as batch, depth, column."""
+    if node.name == "tc.conv":
+        *depth, group, column = range(b.rank(node.inputs[1]))
+        return 1, [group, *depth, column]
+    left, right, result = parse_equation(node["equation"])
+    spanned = [label for label, size in zip(result, b.shape(node.result), strict=True) if size != 1]
+    for position, (own, other) in enumerate(((left, right), (right, left))):
+        if spanned and [label for label in own if label not in other] == spanned[-1:]:
+            batch = [label for label in result if label in own and label in other]
+            folded = [label for label in left if label not in result]
+            return position, [own.index(label) for label in (*batch, *folded, spanned[-1])]
+    return 0, []
+
+
+def _is_stored_once(b: Builder, value: Value) -> bool:
+    """False for a broadcast, which packing would write out in full, and for packed weights."""
+    while view := b.producer(value, "tc.reshape", "tc.transpose", "tc.slice", "tc.flip"):
+        value = view.inputs[0]
+    source = b.producer(value, "tc.weight", "tc.constant")
+    return source is not None and _PACKED not in source.op.attributes
+
+
+_PACKED = "tc.packed"
+
+
+def _packed(b: Builder, recipes: Recipes, operand: Value, order: list[int], width: int) -> Value:
+    *others, columns = shape = [b.shape(operand)[axis] for axis in order]
+    panels, last = dims.ceil_divide(columns, width), len(others)
+    zeros = [0] * last
+    padded = b.pad(b.transpose(operand, order), [*zeros, 0], [*zeros, panels * width - columns])
+    split = b.reshape(padded, (*others, panels, width))
+    packed = recipes.derive(b, b.transpose(split, [last, *range(last), last + 1]))
+    packed.owner.attributes[_PACKED] = ir.UnitAttr.get()
+    joined = b.reshape(b.transpose(packed, [*range(1, last + 1), 0, last + 1]), b.shape(padded))
+    unpadded = b.slice(joined, [*zeros, 0], shape)
+    return b.transpose(unpadded, [order.index(axis) for axis in range(len(order))])

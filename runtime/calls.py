@@ -1,0 +1,145 @@
+"""One entry point as a Python callable: checks arguments, and marshals them and the results."""
+
+import array
+import operator
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorc.runtime import trees
+from tensorc.runtime.arrays import as_array
+from tensorc.runtime.errors import DeviceError, InputError
+from tensorc.runtime.manifest import EntryPoint, TensorSpec
+from tensorc.runtime.native import NativeCode
+
+Array = npt.NDArray[Any]
+
+
+class State:
+    """A program's persistent tensors. Calls that use any of them take turns."""
+
+    def __init__(self, entry_points: list[EntryPoint]) -> None:
+        self.lock = threading.Lock()
+        self.tensors: Mapping[str, Array] = {
+            spec.state: np.zeros(spec.static_shape or (), spec.numpy_dtype)
+            for entry in entry_points
+            for spec in (*entry.arguments, *entry.results)
+            if spec.state is not None
+        }
+
+
+class Call:
+    def __init__(self, entry: EntryPoint, code: NativeCode, state: State) -> None:
+        self._signature = entry.signature
+        self._code = code
+        self._function = code.function(entry.symbol)
+        self._state = state
+        self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in entry.arguments]
+        self._results = [(spec, spec.numpy_dtype, spec.static_shape) for spec in entry.results]
+        self._is_stateful = any(s.state is not None for s in (*entry.arguments, *entry.results))
+        slots = [p.tree.get("slot") if p.positional else None for p in entry.signature.parameters]
+        self._is_flat = slots == list(range(len(entry.arguments)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        count = len(self._arguments)
+        is_bound = self._is_flat and not kwargs and len(args) == count
+        leaves = args if is_bound else self._signature.bind(args, kwargs, count)
+        words: list[int] = []
+        inputs = []
+        for leaf, (spec, dtype, rank) in zip(leaves, self._arguments, strict=True):
+            if type(leaf) is not np.ndarray or leaf.dtype != dtype or leaf.ndim != rank:
+                leaf = self._state.tensors[spec.state] if spec.state else _convert(leaf, spec)
+            flags = leaf.flags
+            if not (flags.c_contiguous and flags.aligned):
+                leaf = leaf.copy()
+            inputs.append(leaf)
+            words.append(leaf.ctypes.data)
+            words += leaf.shape
+        updated = self._updated_inputs(leaves) if self._signature.updates else []
+        results = self._run(words)
+        for destination, slot in updated:
+            destination[...] = results[slot]
+        return trees.unflatten(self._signature.results, results)
+
+    def _run(self, words: list[int]) -> list[Any]:
+        results: list[Any] = []
+        unsized = []
+        for spec, dtype, shape in self._results:
+            if shape is None:
+                unsized.append((len(results), len(words)))
+                results.append(None)
+                words += [0] * (1 + len(spec.shape))
+            else:
+                results.append(
+                    self._state.tensors[spec.state] if spec.state else _new(shape, dtype)
+                )
+                words.append(results[-1].ctypes.data)
+                words += shape
+        tensors = array.array("q", words)
+        try:
+            if self._is_stateful:
+                with self._state.lock:
+                    self._code.call(self._function, tensors.buffer_info()[0])
+            else:
+                self._code.call(self._function, tensors.buffer_info()[0])
+        except BaseException:
+            for _, word in unsized:
+                self._code.release(tensors[word])
+            raise
+        for slot, word in unsized:
+            spec, dtype, _ = self._results[slot]
+            sizes = tuple(tensors[word + 1 : word + 1 + len(spec.shape)])
+            results[slot] = self._code.adopt(tensors[word], sizes, dtype)
+        return results
+
+    def _updated_inputs(self, leaves: Any) -> list[tuple[Array, int]]:
+        """The inputs that the source changes in place, each with the slot of its new content."""
+        updated = []
+        for argument, result in self._signature.updates:
+            name = self._arguments[argument][0].name
+            destination = as_array(leaves[argument], name)
+            if not destination.flags.writeable or isinstance(leaves[argument], np.generic):
+                raise InputError(f"input {name} is updated in place, so it must be writable")
+            for slot, (spec, _, _) in enumerate(self._arguments):
+                is_other_array = slot != argument and hasattr(leaves[slot], "__dlpack__")
+                if is_other_array and np.shares_memory(destination, as_array(leaves[slot], name)):
+                    raise InputError(
+                        f"input {name} is updated in place and shares memory with {spec.name}; "
+                        "pass a copy of one"
+                    )
+            updated.append((destination, result))
+        return updated
+
+
+def _new(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as problem:
+        raise DeviceError(f"there is not enough memory for a result: {problem}") from None
+
+
+def _convert(value: Any, spec: TensorSpec) -> Array:
+    dtype = spec.numpy_dtype
+    if not spec.shape and isinstance(value, int | float | np.integer):
+        return _convert_number(value, spec)
+    found = as_array(value, spec.name)
+    if found.dtype.newbyteorder("=") != dtype or found.ndim != len(spec.shape):
+        described = TensorSpec("", found.dtype.name, list(found.shape))
+        raise InputError(f"input {spec.name} must be {spec}, got {described}")
+    return found.astype(dtype, copy=False)
+
+
+def _convert_number(number: Any, spec: TensorSpec) -> Array:
+    """An integer serves for any number, but a float never for an integer."""
+    dtype = spec.numpy_dtype
+    try:
+        if dtype.kind in "iu":
+            number = operator.index(number)
+        elif dtype.kind == "b" and not isinstance(number, bool):
+            raise TypeError
+        return np.array(number, dtype)
+    except (TypeError, OverflowError):
+        raise InputError(f"input {spec.name} must be one {spec.dtype}, got {number!r}") from None

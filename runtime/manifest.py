@@ -1,0 +1,87 @@
+"""What an artifact says about itself. `docs/artifact.md` describes each field."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorc.runtime.signature import Signature
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: str
+    shape: list[int | str]
+    """A string stands for a dynamic size."""
+    state: str | None = None
+    """The persistent tensor that this argument reads or this result replaces."""
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self.dtype == "bfloat16" else self.dtype)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape if isinstance(size, int))
+        return sizes if len(sizes) == len(self.shape) else None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    symbol: str
+    arguments: list[TensorSpec]
+    results: list[TensorSpec]
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The program's code for one kind of machine."""
+
+    target: str
+    machine: str
+    features: list[str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    entry_points: list[EntryPoint]
+    variants: list[Variant]
+    weights: list[TensorSpec]
+    checks: list[str]
+    slot_count: int
+    remarks: list[str] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "Manifest":
+        data = json.loads(text)
+
+        def specs(found: list[dict[str, Any]]) -> list[TensorSpec]:
+            return [TensorSpec(**spec) for spec in found]
+
+        entry_points = [
+            EntryPoint(
+                entry["name"],
+                entry["symbol"],
+                specs(entry["arguments"]),
+                specs(entry["results"]),
+                Signature.from_json(entry["signature"]),
+            )
+            for entry in data["entry_points"]
+        ]
+        variants = [Variant(**variant) for variant in data["variants"]]
+        weights = specs(data["weights"])
+        return Manifest(
+            entry_points, variants, weights, data["checks"], data["slot_count"], data["remarks"]
+        )

@@ -1,0 +1,138 @@
+"""A program's code in this process, and the contexts that its calls run in."""
+
+import _ctypes
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorc.runtime import artifact as artifacts
+from tensorc.runtime import machine
+from tensorc.runtime.artifact import Artifact
+from tensorc.runtime.errors import DeviceError, Error, InputError
+
+_CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
+_OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
+
+
+class _Context(ctypes.Structure):
+    """The start of `tc_context` in abi.h."""
+
+    _fields_ = (
+        ("device", ctypes.c_void_p),
+        ("weights", ctypes.c_void_p),
+        ("slots", ctypes.c_void_p),
+        ("cancelled", ctypes.c_int64),
+        ("failed_check", ctypes.c_int64),
+        ("shown", ctypes.c_int64 * 4),
+    )
+
+
+def _open_library(code: bytes) -> tuple[ctypes.CDLL, int]:
+    """Load from memory. The loader knows a library by its path, so the descriptor stays open."""
+    try:
+        descriptor = os.memfd_create("tensorc")
+    except OSError as problem:
+        raise DeviceError(f"cannot load the program's code: {problem}") from None
+    try:
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(code)
+        return ctypes.CDLL(f"/proc/self/fd/{descriptor}"), descriptor
+    except OSError as problem:
+        os.close(descriptor)
+        raise DeviceError(f"cannot load the program's code: {problem}") from None
+
+
+@functools.cache
+def _support_library(code: bytes) -> ctypes.CDLL:
+    """Never unloaded, and shared by programs with equal copies, so that there is one pool."""
+    library, _ = _open_library(code)
+    library.tc_create_context.restype = ctypes.c_void_p
+    library.tc_create_context.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    for release in (library.tc_destroy_context, library.tc_release):
+        release.restype, release.argtypes = None, [ctypes.c_void_p]
+    return library
+
+
+def _unload(support: ctypes.CDLL, code: ctypes.CDLL, descriptor: int, idle: list[int]) -> None:
+    for context in idle:
+        support.tc_destroy_context(context)
+    _ctypes.dlclose(code._handle)
+    os.close(descriptor)
+
+
+class NativeCode:
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        variant = machine.choose_variant(artifact.manifest.variants)
+        self._artifact = artifact
+        self._threads = threads
+        self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
+        self._code, descriptor = _open_library(artifact.libraries[artifacts.code_name(variant)])
+        self._weights = np.array([weight.ctypes.data for weight in artifact.weights], np.uintp)
+        self._idle: list[int] = []
+        # At exit, a daemon thread may still be inside the code.
+        weakref.finalize(
+            self, _unload, self._support, self._code, descriptor, self._idle
+        ).atexit = False
+
+    def function(self, symbol: str) -> Callable[..., int]:
+        function = self._code[symbol]
+        function.restype, function.argtypes = ctypes.c_int64, [ctypes.c_void_p, ctypes.c_void_p]
+        return function
+
+    def call(self, function: Callable[..., int], tensors: int) -> None:
+        """Run with the GIL released, in a context that no other call is using."""
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self._new_context()
+        try:
+            status = function(context, tensors)
+            if status:
+                raise self._error(status, _Context.from_address(context))
+        finally:
+            self._idle.append(context)
+
+    def adopt(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+        """An array that owns memory which a call allocated."""
+        size = int(np.prod(shape)) * dtype.itemsize
+        memory = _Allocation(address, size, self._support.tc_release)
+        return np.asarray(memory).view(dtype).reshape(shape)
+
+    def release(self, address: int) -> None:
+        self._support.tc_release(address)
+
+    def _new_context(self) -> int:
+        slots = self._artifact.manifest.slot_count
+        context = self._support.tc_create_context(self._weights.ctypes.data, slots, self._threads)
+        if not context:
+            raise DeviceError(_OUT_OF_MEMORY_MESSAGE)
+        return int(context)
+
+    def _error(self, status: int, context: _Context) -> Error:
+        if status == _CHECK_FAILED:
+            # Messages are format strings in which users' text has its braces doubled.
+            message = self._artifact.manifest.checks[context.failed_check]
+            return InputError(message.format(*context.shown))
+        if status == _OUT_OF_MEMORY:
+            return DeviceError(_OUT_OF_MEMORY_MESSAGE)
+        return Error("the call was cancelled")
+
+
+class _Allocation:
+    def __init__(self, address: int, size: int, release: Callable[[int], None]) -> None:
+        self._address, self._release = address, release
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+        }
+
+    def __del__(self) -> None:
+        self._release(self._address)
