@@ -46,7 +46,7 @@ def test_convolution_and_pooling():
 def test_a_branch_on_size_one_is_kept():
     def forward(x):
         y = x + 1 if x.shape[0] > 1 else torch.cat([x, x]) * 2
-        return -y if x.shape[1] == 1 else y
+        return -y if x.shape[1] == 1 else y, x.shape[0]
 
     others = [(random(*size),) for size in [(1, 1), (1, 4), (5, 1), (3, 3)]]
     check(forward, random(1, 3), dynamic=BOTH, also=others)

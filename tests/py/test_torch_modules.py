@@ -265,6 +265,23 @@ def test_a_saved_program_keeps_its_guards(strict, tmp_path):
         program(random(1))
 
 
+def test_an_input_of_an_unsupported_dtype_is_a_compile_error():
+    with pytest.raises(tc.CompileError, match="complex128"):
+        tc.trace(nn.Identity(), np.zeros(2, complex))
+
+
+def test_inference_mode_changes_nothing():
+    @torch.inference_mode()
+    def forward(x):
+        y = x + 1
+        y[0].mul_(2)
+        return y
+
+    check(forward, random(2, 3))
+    with torch.inference_mode():
+        check(nn.Linear(3, 2), random(2, 3))
+
+
 def test_a_damaged_file_is_a_compile_error(tmp_path):
     (tmp_path / "model.pt2").write_bytes(b"not an archive")
     with pytest.raises(tc.CompileError, match=r"model\.pt2.*cannot be read"):
@@ -275,12 +292,15 @@ def test_unsupported_ops_are_listed_together():
     def forward(x, i):
         ordered = x.sort().values
         spread = x.scatter(0, i, x)
-        return ordered + spread + torch.rand(3)
+        placed = x.index_put((i,), x)
+        return ordered + spread + placed + torch.rand(3)
 
     with pytest.raises(tc.CompileError) as caught:
         tc.trace(as_module(forward), random(3), torch.arange(3))
     lines = str(caught.value).splitlines()
-    for offset, (line, op) in enumerate(zip(lines, ["sort", "scatter", "rand"], strict=True), 1):
+    for offset, (line, op) in enumerate(
+        zip(lines, ["sort", "scatter", "index_put", "rand"], strict=True), 1
+    ):
         assert line.startswith(line_of(forward, offset)) and f"aten.{op}" in line
 
 
@@ -300,6 +320,10 @@ def indexes_by_mask(x):
     return x[x > 0]
 
 
+def blends_bytes(x):
+    return nn.functional.interpolate(x.byte().view(1, 1, 1, 3), (2, 5), mode="bilinear")
+
+
 def goes_complex(x):
     return x * 1j
 
@@ -311,6 +335,7 @@ def goes_complex(x):
         (multiplies_wrongly, "torch.export failed"),
         (assigns_by_index, "scatter"),
         (indexes_by_mask, "depends on the data"),
+        (blends_bytes, "of integers"),
         (goes_complex, "complex"),
     ],
 )

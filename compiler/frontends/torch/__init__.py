@@ -1,10 +1,8 @@
 """The PyTorch frontend: a module or an exported program, through `torch.export`, to the tc dialect.
 
-sources, exporting    a source as one or more graphs, and the signature that they share
-rewriting, mutation   each graph made free of writes and of ops that have no converter
-assumptions           what export took for granted about sizes, as run-time checks
-entry, graphs         the entry point, built node by node
-calls, ops_*          the converters
+Reading order: `exporting` and `sources` turn a source into graphs. `rewriting` frees each of writes
+and of ops that have no converter, and `limits` refuses what is left. `entry` builds the function,
+with `assumptions` as run-time checks. `graphs` converts node by node, through the table in `calls`.
 """
 
 from pathlib import Path

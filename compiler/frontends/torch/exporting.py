@@ -19,7 +19,15 @@ from torch.fx.experimental import _config as shape_config
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import CompileError, LocatedError, blaming
 from tensorc.frontends.examples import Examples, Leaf, Request
-from tensorc.frontends.torch import assumptions, locations, results, rewriting, sources, tensors
+from tensorc.frontends.torch import (
+    assumptions,
+    limits,
+    locations,
+    results,
+    rewriting,
+    sources,
+    tensors,
+)
 from tensorc.frontends.torch.sources import Source, Variant
 from tensorc.frontends.torch.symbols import expression
 from tensorc.frontends.torch.tensors import WRAPPED
@@ -179,8 +187,7 @@ def _refuse_replaced_state(program: ExportedProgram, replaced: Collection[str]) 
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         if spec.target in replaced and node.users:
-            reason = rewriting.changed_state(str(spec.target))
-            raise LocatedError(locations.of_node(next(iter(node.users))), reason)
+            raise limits.changed_state(str(spec.target), next(iter(node.users)))
 
 
 def _as_given(leaf: Leaf, tensor: torch.Tensor) -> Any:
@@ -195,5 +202,8 @@ def _advice(leaves: list[Leaf]) -> str:
 
 def _interface(variant: Variant) -> object:
     outputs = sources.user_outputs(variant.program)
-    kinds = [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in outputs]
+    kinds = [
+        (x.dtype, x.ndim) if isinstance(x, torch.Tensor) else results.number_type(x)
+        for x in outputs
+    ]
     return variant.results, kinds

@@ -40,7 +40,10 @@ def is_supported(target: Any) -> bool:
         return calls.find_converter(target) is not None
     if isinstance(target, HigherOrderOperator):
         return target.__name__ in control_flow.CONVERTERS
-    return target in (operator.getitem, torch.sym_sum, *_NO_OPS) or target in scalars.FUNCTIONS
+    return (
+        target in (operator.getitem, torch.sym_sum, torch.sym_ite, *_NO_OPS)
+        or target in scalars.FUNCTIONS
+    )
 
 
 def convert(b: Builder, outer: Symbols, module: GraphModule, *inputs: Any) -> list[Any]:
@@ -79,6 +82,8 @@ def _convert_call(call: Call, values: dict[Node, Any]) -> Any:
     if target is torch.sym_sum:
         add = functools.partial(scalars.apply, call.b, operator.add)
         return functools.reduce(add, args[0] if len(args) == 1 else args)
+    if target is torch.sym_ite:
+        return call.b.select(*(scalars.to_tensor(call.b, x) for x in args))
     if target in _NO_OPS:
         return None
     if target is round and len(args) > 1:

@@ -56,7 +56,7 @@ def _written(node: Node) -> list[Any]:
     return [target for target in targets if target is not None]
 
 
-def hides_aliases(op: OpOverload[Any, Any]) -> bool:
+def hides_aliases(op: Any) -> bool:
     """Whether `op` may return an operand, or a view of one, though its schema does not say so."""
     if calls.op_name(op) in _ALWAYS_FRESH or any(x.alias_info for x in op._schema.returns):
         return False

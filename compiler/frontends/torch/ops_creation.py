@@ -59,8 +59,8 @@ def _arange(c: Call, end: Number, start: Number = 0, step: Number = 1) -> Value:
     return values if start == 0 else b.add(values, c.tensor(start, dtype))
 
 
-@converts("linspace.default")
-def _linspace(c: Call, start: Number, end: Number, steps: Dim) -> Value:
+@converts("linspace")
+def _linspace(c: Call, start: Operand, end: Operand, steps: Dim) -> Value:
     b = c.b
     first, last = (b.cast(c.tensor(bound), F64) for bound in (start, end))
     final = c.tensor(dims.maximum(steps - 1, 1), F64)

@@ -10,10 +10,6 @@ from tensorc.dialects.types import BOOL
 from tensorc.frontends.torch.calls import Call, converts
 
 
-def _is_mask(b: Builder, index: Value) -> bool:
-    return b.dtype(index).name in ("bool", "uint8")
-
-
 @converts("embedding")
 def _embedding(c: Call, weight: Value, indices: Value, padding_idx: int) -> Value:
     return composites.take(c.b, weight, [indices], wrap=False)
@@ -31,11 +27,6 @@ def _index_select(c: Call, x: Value, dim: int, index: Value) -> Value:
 def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     b = c.b
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(_is_mask(b, index) for index in given.values()):
-        raise InvalidOp(
-            "indexing by a mask gives a size that depends on the data; "
-            "keep the size and use torch.where or masked_fill"
-        )
     first = min(given)
     if max(given) - first >= len(given):
         # As in NumPy, indexed axes that are not neighbours move to the front.
@@ -63,19 +54,12 @@ def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
 def _index_put(
     c: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
 ) -> Value:
-    b = c.b
-    (axis, mask), *others = [pair for pair in enumerate(indices) if pair[1] is not None]
-    assert mask is not None
+    """One value through one mask. `limits` has refused the other forms."""
+    b, shape = c.b, c.b.shape(values)
+    [(axis, mask)] = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     untouched = b.rank(x) - axis - b.rank(mask)
-    shape = b.shape(values)
-    varying = shape[: max(len(shape) - untouched, 0)]
-    if others or not _is_mask(b, mask) or any(size != 1 for size in varying):
-        raise InvalidOp(
-            "assignment through tensor indices is a scatter, which is not supported yet; "
-            "assign to a slice, or one value through one mask, or use torch.where"
-        )
     mask = b.reshape(c.tensor(mask, BOOL), (*b.shape(mask), *[1] * untouched))
-    values = b.reshape(c.tensor(values), shape[len(varying) :])
+    values = b.reshape(c.tensor(values), shape[max(len(shape) - untouched, 0) :])
     return b.select(mask, b.add(x, values) if accumulate else values, x)
 
 

@@ -9,15 +9,22 @@ from tensorc.dialects.diagnostics import CompileError
 from tensorc.runtime import trees
 from tensorc.runtime.errors import InputError
 
-_COMPUTED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
-def is_computed(value: object) -> bool:
-    return isinstance(value, _COMPUTED)
+def number_type(value: object) -> type | None:
+    """The Python type of a number, be it symbolic or not."""
+    kind = _SYMBOLIC.get(type(value), type(value))
+    return kind if kind in (int, float, bool) else None
+
+
+def is_output(value: object) -> bool:
+    # A plain number is one too, since it may be a size in another graph of the same module.
+    return isinstance(value, torch.Tensor) or number_type(value) is not None
 
 
 def leaf_tree(example: object, slot: int) -> trees.Tree:
-    if not is_computed(example):
+    if not is_output(example):
         return {"kind": "constant", "value": example}
     return {"kind": "array" if isinstance(example, torch.Tensor) else "python", "slot": slot}
 
@@ -25,17 +32,17 @@ def leaf_tree(example: object, slot: int) -> trees.Tree:
 def describe(
     result: object,
     leaf: Callable[[Any], trees.Tree],
-    is_leaf: Callable[[object], bool] = is_computed,
+    is_leaf: Callable[[object], bool] = is_output,
 ) -> trees.Tree:
     """The tree of `result`. Any other object is a dict of those attributes that hold tensors."""
 
-    def holds_leaf(value: object, seen: set[int]) -> bool:
+    def holds_tensor(value: object, seen: set[int]) -> bool:
         if is_leaf(value):
-            return True
+            return number_type(value) is None
         if id(value) in seen:
             return False
         seen.add(id(value))
-        return any(holds_leaf(part, seen) for part in _parts(value).values())
+        return any(holds_tensor(part, seen) for part in _parts(value).values())
 
     def other(value: object, path: str, owners: tuple[int, ...] = ()) -> trees.Tree:
         if is_leaf(value):
@@ -43,7 +50,7 @@ def describe(
         if value is None or isinstance(value, int | float | str):
             return {"kind": "constant", "value": value}
         owners = (*owners, id(value))
-        kept = {name: x for name, x in _parts(value).items() if holds_leaf(x, set(owners))}
+        kept = {name: x for name, x in _parts(value).items() if holds_tensor(x, set(owners))}
         if not kept and len(owners) == 1 and not _parts(value):
             raise CompileError(
                 f"{path} is a {type(value).__name__}; "

@@ -40,4 +40,6 @@ def to_array(tensor: torch.Tensor, name: str) -> Array:
 
 def placeholder(shape: list[int], dtype: DType) -> torch.Tensor:
     """A contiguous stand-in for an input. Export reads no values, so its pages stay untouched."""
+    if dtype not in TORCH_DTYPES:
+        raise InvalidOp(f"an input has dtype {dtype}; use a float, an integer or bool")
     return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(TORCH_DTYPES[dtype])
