@@ -6,11 +6,19 @@ float policy are in docs/tensor-evolution.md.
 
 from mlir import ir
 
+from tensorc.dialects import model
 from tensorc.passes.evolution.driver import Evolution, describe
+from tensorc.passes.evolution.rerolling import reroll_function
 
-__all__ = ["describe", "evolve"]
+__all__ = ["describe", "evolve", "reroll"]
 
 
 def evolve(module: ir.Module, strict: bool) -> None:
     """Replace loops by their closed forms. With `strict`, float loops stay as they are."""
     Evolution(module, strict).run()
+
+
+def reroll(module: ir.Module) -> None:
+    """Roll repeated sequences of ops, as in an unrolled `forward`, back into loops."""
+    for function in model.entry_points(module):
+        reroll_function(function)

@@ -13,6 +13,7 @@ from tensorc.passes.evolution import dense, linearity, terms
 from tensorc.passes.evolution.accumulation import find_step
 from tensorc.passes.evolution.chains import MAX_ORDER, Chains
 from tensorc.passes.evolution.fills import find_fill
+from tensorc.passes.evolution.magnitudes import sufficient_check
 from tensorc.passes.evolution.reader import Closed, Reader
 from tensorc.passes.evolution.stacking import Stacker, Window
 from tensorc.passes.evolution.systems import Systems, power
@@ -177,7 +178,8 @@ class Analysis:
     def _at_every_trip(self, check: Term) -> Term:
         if not self.loop.varies(check):
             return check
-        return self._stacker.total("min", check)
+        sufficient = sufficient_check(check, self.loop, self.chains)
+        return sufficient or self._stacker.total("min", check)
 
     def _value_at(self, term: Term, trip: Dim) -> Term:
         """`term` after `trip` trips."""
