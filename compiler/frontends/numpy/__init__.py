@@ -1,1 +1,20 @@
-"""The NumPy frontend."""
+"""The NumPy frontend: a Python function becomes a model by running it on tracers.
+
+`rewriting` routes its syntax through `hooks`, `dispatch` maps NumPy's functions to their handlers,
+`storage` models views and mutation, and `branches` and `loops` build the control flow.
+"""
+
+# Importing a module of handlers registers them.
+from tensorc.frontends.numpy import (  # noqa: F401
+    arithmetic,
+    creation,
+    indexing,
+    products,
+    python_functions,
+    reductions,
+    shaping,
+)
+from tensorc.frontends.numpy.control import cond, fori_loop, scan, while_loop
+from tensorc.frontends.numpy.tracing import trace
+
+__all__ = ["cond", "fori_loop", "scan", "trace", "while_loop"]

@@ -1,0 +1,86 @@
+"""Which Python frames are the user's, and the source locations that they give."""
+
+import functools
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+from mlir import ir
+
+from tensorc.dialects.diagnostics import LocatedError
+
+Site: TypeAlias = tuple[tuple[int, int], ...]
+"""A place in the user's program, with the calls that led there."""
+
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        Path(__file__).parents[2],
+        Path(np.__file__).parent,
+        Path(ml_dtypes.__file__).parent,
+    )
+)
+_STANDARD = (sysconfig.get_paths()["stdlib"] + os.sep, "<frozen ")
+
+
+@functools.cache
+def is_users(filename: str) -> bool:
+    """Whether a file belongs to none of tensorc, NumPy and the standard library."""
+    if filename.startswith(_LIBRARIES):
+        return False
+    return not filename.startswith(_STANDARD) or "-packages" in filename
+
+
+def _user_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def site() -> Site:
+    return tuple((id(frame.f_code), frame.f_lasti) for frame in _user_frames())
+
+
+@functools.lru_cache(maxsize=256)
+def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
+    return list(code.co_positions())
+
+
+def _location(code: CodeType, instruction: int) -> ir.Location:
+    line, _, column, _ = _positions(code)[instruction // 2]
+    return ir.Location.file(code.co_filename, line or code.co_firstlineno, (column or 0) + 1)
+
+
+def here() -> ir.Location:
+    """The expression that the user's code is evaluating. Ops built `with` it point there."""
+    for frame in _user_frames():
+        return _location(frame.f_code, frame.f_lasti)
+    return ir.Location.unknown()
+
+
+def origin(error: BaseException) -> ir.Location:
+    """The last of the user's expressions that `error` passed through."""
+    location = here()
+    entry = error.__traceback__
+    while entry is not None:
+        if is_users(entry.tb_frame.f_code.co_filename):
+            location = _location(entry.tb_frame.f_code, entry.tb_lasti)
+        entry = entry.tb_next
+    return location
+
+
+def summary(error: BaseException) -> str:
+    return traceback.format_exception_only(error)[-1].strip()
+
+
+def refusal(reason: str) -> LocatedError:
+    return LocatedError(here(), reason)

@@ -1,0 +1,346 @@
+"""`x[key]` and `x[key] = value`. Basic indexing gives a view; integer arrays give a copy."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorc.dialects import composites, dims
+from tensorc.dialects.builder import Value
+from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.types import BOOL, DType
+from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
+from tensorc.frontends.numpy.dispatch import implements
+from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static
+from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, Array, Scalar, Tracer
+
+
+@dataclass
+class _Index:
+    """An index, resolved: a view, and the integer arrays that pick from its axes."""
+
+    view: Array
+    picks: dict[int, Array]
+    position: int = 0
+    """Where the axes of the picks stand in the result."""
+    is_element: bool = False
+
+
+def _item(item: Any) -> list[Any]:
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return [item]
+    if not isinstance(item, Tracer | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
+        return [operator.index(item)]
+    item = operands.operand(np.zeros(0, int) if isinstance(item, list) and not item else item)
+    form = operands.form(item)
+    if form.dtype.kind not in "iub" or (form.dtype == BOOL and not form.shape):
+        raise IndexError(f"an index is an integer, a slice or an array of integers, not {form}")
+    if form.dtype == BOOL and operands.is_traced(item):
+        item.python_value("indexing with a mask, whose result's shape depends on the data,")
+    return [item]
+
+
+def _items(array: Array, key: Any) -> list[Any]:
+    """One item for each axis, with None for a new one and Ellipsis where it stood."""
+    given = [found for item in (key if isinstance(key, tuple) else [key]) for found in _item(item)]
+
+    def width(item: Any) -> int:
+        if isinstance(item, Array) and item.dtype == BOOL:
+            return item.ndim
+        return int(item is not None and item is not Ellipsis)
+
+    missing = array.ndim - sum(map(width, given))
+    if missing < 0 or sum(item is Ellipsis for item in given) > 1:
+        raise IndexError(f"too many indices for {array.form}")
+    items: list[Any] = []
+    axis = 0
+    for item in given:
+        if item is Ellipsis:
+            items += [Ellipsis, *[slice(None)] * missing]
+            axis, missing = axis + missing, 0
+        elif isinstance(item, Array) and item.dtype == BOOL:
+            for size, wanted in zip(item.shape, array.shape[axis:], strict=False):
+                operands.require(size == wanted, "a mask must have the shape of what it indexes")
+            items += np.nonzero(item)
+        else:
+            items.append(item)
+        axis += width(item)
+    return items + [slice(None)] * missing
+
+
+def _span(size: Dim, item: slice) -> tuple[Dim, Dim, int]:
+    step = 1 if item.step is None else operator.index(item.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    start, stop = (None if end is None else operands.dim(end) for end in (item.start, item.stop))
+    first, count = composites.slice_span(size, start, stop, step)
+    return (0, 0, 1) if count == 0 else (first, count, 1 if count == 1 else step)
+
+
+def _resolve(array: Array, key: Any) -> _Index:
+    b = session.builder()
+    items = _items(array, key)
+    spans: list[tuple[Dim, Dim, int]] = []
+    kept: list[int] = []
+    shape: list[Dim] = []
+    picks: dict[int, Array] = {}
+    advanced: dict[int, int] = {}
+    for place, item in enumerate(items):
+        if item is None or item is Ellipsis:
+            shape += [1] * (item is None)
+            continue
+        size = array.form.shape[len(spans)]
+        if not isinstance(item, slice):
+            advanced[place] = len(shape)
+        if isinstance(item, Array):
+            picks[len(shape)], item = item, slice(None)
+        if isinstance(item, slice):
+            kept.append(len(spans))
+            spans.append(_span(size, item))
+            shape.append(spans[-1][1])
+        else:
+            position = operands.dim(item)
+            if is_static([position, size]) and not dims.is_within(position + size, 2 * size):
+                raise IndexError(composites.OUT_OF_RANGE.format(position, size))
+            spans.append((composites.wrapped_position(b, position, size), 1, 1))
+    starts, sizes = (tuple(span[n] for span in spans) for n in (0, 1))
+    steps = tuple(abs(step) for _, _, step in spans)
+    view = array.layout.window(Window(starts, sizes, steps, tuple(kept)))
+    view = view.flipped([n for n, axis in enumerate(kept) if spans[axis][2] < 0])
+    found = array.viewed(view.reshaped(tuple(shape)) or view)
+    if not picks:
+        return _Index(found, picks, is_element=not shape and len(items) == array.ndim)
+    is_adjacent = max(advanced) - min(advanced) + 1 == len(advanced)
+    return _Index(found, picks, min(advanced.values()) if is_adjacent else 0)
+
+
+def _gathering_order(index: _Index) -> list[int]:
+    others = [axis for axis in range(index.view.ndim) if axis not in index.picks]
+    return [*others[: index.position], *index.picks, *others[index.position :]]
+
+
+@implements(operator.getitem, folds=False, keeps_order=False)
+def _getitem(array: Any, key: Any) -> Any:
+    array = operands.as_array(array)
+    index = _resolve(array, key)
+    if index.is_element:
+        content = index.view.content()
+        return content.array[()] if isinstance(content, Constant) else Scalar(content)
+    if not index.picks:
+        return index.view
+    if not any(map(operands.is_traced, dispatch.leaves((array, key)))):
+        found = dispatch.fold(operator.getitem, (array, key), {})
+        return operands.new_array(found.content()) if isinstance(found, Array) else found
+    b = session.builder()
+    source = b.transpose(index.view.emit(), _gathering_order(index))
+    picks = [pick.emit() for pick in index.picks.values()]
+    return operands.result(composites.take(b, source, picks, index.position))
+
+
+def element(value: Any, dtype: DType) -> Value:
+    """One number stored in an array. NumPy checks its own scalars against signed types only."""
+    value = operands.operand(value)
+    if isinstance(value, Scalar) and dtype.kind == "i":
+        known = operands.bounds(value) if value.dtype.kind in "iu" else (0, 0)
+        return operands.fitted(value.emit(), known, dtype)
+    if isinstance(value, np.generic):
+        return session.builder().constant(np.array([value], dtype)[0])
+    return operands.tensor(value, dtype)
+
+
+def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> Content:
+    """`value`, cast and broadcast as assignment does it."""
+    b = session.builder()
+    if isinstance(value, list | tuple):
+        value = dispatch.invoke(np.array, value, dtype)
+    value = operands.operand(value)
+    if not operands.is_traced(value) and is_static(shape):
+        known = value.python_value("") if isinstance(value, Array) else value
+        filled = np.empty(np.shape(known), dtype)
+        filled[...] = known if is_basic or operands.is_python(known) else np.asarray(known)
+        while filled.ndim > len(shape) and len(filled) == 1:
+            filled = filled[0, ...]
+        return Constant(np.broadcast_to(filled, shape))
+    found = element(value, dtype) if is_basic else operands.tensor(value, dtype)
+    extra = max(b.rank(found) - len(shape), 0)
+    return b.broadcast(b.reshape(found, b.shape(found)[extra:]), shape)
+
+
+def _traced_mask(array: Array, key: Any) -> Array | None:
+    """`key` as a mask with the rank of `array`, if it is one that only run time knows."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    masks = [n for n, item in enumerate(items) if operands.is_traced(item) and _is_mask(item)]
+    others = [item for n, item in enumerate(items) if n not in masks]
+    is_whole = all(item is Ellipsis or _is_everything(item) for item in others)
+    if len(masks) != 1 or not is_whole:
+        return None
+    mask = operands.as_array(items[masks[0]])
+    after = array.ndim - masks[0] - mask.ndim
+    if any(item is Ellipsis for item in items[: masks[0]]):
+        after = len(items) - masks[0] - 1
+    if after < 0 or after + mask.ndim > array.ndim:
+        raise IndexError(f"too many indices for {array.form}")
+    for size, wanted in zip(
+        mask.shape, array.shape[array.ndim - after - mask.ndim :], strict=False
+    ):
+        operands.require(size == wanted, "a mask must have the shape of what it indexes")
+    found: Array = mask[(..., *[None] * after)]
+    return found
+
+
+def _is_mask(item: Tracer) -> bool:
+    return item.form.dtype == BOOL
+
+
+def _is_everything(item: Any) -> bool:
+    return isinstance(item, slice) and all(end is None for end in dispatch.leaves(item))
+
+
+def _check_single(value: Any) -> None:
+    if any(size != 1 for size in operands.form(operands.operand(value)).shape):
+        raise frames.refusal(
+            "only one number can be assigned through a traced mask; use np.where(mask, new, old)"
+        )
+
+
+@implements(operator.setitem, folds=False)
+def _setitem(array: Array, key: Any, value: Any) -> None:
+    b = session.builder()
+    mask = _traced_mask(array, key)
+    if mask is not None:
+        _check_single(value)
+        fill = emitted(_assigned(value, (), array.dtype, is_basic=False))
+        array.write(b.broadcast(b.select(mask.emit(), fill, array.emit()), array.form.shape))
+        return
+    index = _resolve(array, key)
+    target = index.view
+    if not index.picks:
+        # `x[key] += y` has already written through the view that it now assigns to itself.
+        is_itself = isinstance(value, Array) and value.storage is target.storage
+        if not (is_itself and value.layout == target.layout):
+            target.write(_assigned(value, target.form.shape, target.dtype))
+    elif not any(map(operands.is_traced, dispatch.leaves((array, key, value)))):
+        dispatch.fold(operator.setitem, (array, key, value), {})
+    else:
+        _scatter(index, value)
+
+
+def _scatter(index: _Index, value: Any, ufunc: np.ufunc | None = None) -> None:
+    """Updates one pick after another, so that the last of equal indices wins, as in NumPy."""
+    b = session.builder()
+    others = [axis for axis in range(index.view.ndim) if axis not in index.picks]
+    target = index.view.viewed(index.view.layout.transposed([*index.picks, *others]))
+    sizes, rest = target.form.shape[: len(index.picks)], target.form.shape[len(index.picks) :]
+    picks = b.broadcast_together([pick.emit() for pick in index.picks.values()])
+    layout, before = b.shape(picks[0]), index.position
+    count = dims.product(layout)
+    picks = [
+        b.reshape(composites.checked_index(b, pick, size), [count])
+        for pick, size in zip(picks, sizes, strict=True)
+    ]
+    dtype = target.dtype if ufunc is None else operands.as_array(value).dtype
+    parts = emitted(_assigned(value, (*rest[:before], *layout, *rest[before:]), dtype, False))
+    middle = range(before, before + len(layout))
+    parts = b.transpose(parts, [*middle, *(n for n in range(b.rank(parts)) if n not in middle)])
+    parts = b.reshape(parts, (count, *rest))
+
+    def step(n: Dim, carried: list[Value]) -> list[Value]:
+        starts = [b.dim(b.reshape(b.narrow(pick, 0, n, 1), ())) for pick in picks]
+        starts += [0] * len(rest)
+        part = b.reshape(b.narrow(parts, 0, n, 1), (*[1] * len(picks), *rest))
+        if ufunc is not None:
+            old = b.slice(carried[0], starts, b.shape(part))
+            combined = ufuncs.apply(ufunc, operands.result(old), operands.result(part))
+            part = operands.tensor(combined, target.dtype)
+        return [b.update(carried[0], part, starts)]
+
+    target.write(b.for_loop(0, count, 1, [target.emit()], step)[0])
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
+    index = _resolve(operands.as_array(a), indices)
+    if index.picks:
+        _scatter(index, b, ufunc)
+    else:
+        ufuncs.apply(ufunc, index.view, b, out=index.view, casting="unsafe")
+
+
+for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
+    implements(_ufunc.at, folds=False)(functools.partial(_at, _ufunc))
+
+
+class Selection:
+    """The left side of `x[mask] += number`, where only run time knows the mask."""
+
+    def __init__(self, array: Array, mask: Array) -> None:
+        self._array, self._mask = array, mask
+
+    @staticmethod
+    def of(array: Any, key: Any) -> Selection | None:
+        with frames.here():
+            mask = _traced_mask(array, key) if isinstance(array, Array) else None
+        return None if mask is None else Selection(array, mask)
+
+    def update(self, ufunc: np.ufunc, value: Any) -> Selection:
+        _check_single(value)
+        changed = self._array.copy()
+        ufunc(changed, value, out=changed)
+        self._array[...] = np.where(self._mask, changed, self._array)
+        return self
+
+
+for _name, _function in BINARY_OPERATORS.items():
+    setattr(Selection, f"__i{_name}__", functools.partialmethod(Selection.update, _function))
+
+
+@implements(np.take)
+def _take(a: Any, indices: Any, axis: Any = None) -> Any:
+    a = operands.as_array(a)
+    indices = operands.as_array(indices)
+    indices = indices.astype(np.intp) if indices.dtype == BOOL else indices
+    if axis is None:
+        return a.ravel()[indices]
+    return a[(*[slice(None)] * operands.axis_argument(axis, a.ndim), indices)]
+
+
+def _along_axis(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
+    axis, indices = operands.axis_argument(axis, array.ndim), operands.as_array(indices)
+    if indices.ndim != array.ndim:
+        raise ValueError("indices and the array must have the same number of dimensions")
+    grids = [
+        dispatch.invoke(np.arange, size)[(..., *[None] * (array.ndim - n - 1))]
+        for n, size in enumerate(array.shape)
+    ]
+    return (*grids[:axis], indices, *grids[axis + 1 :])
+
+
+@implements(np.take_along_axis, keeps_order=False)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr = operands.as_array(arr)
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
+    return arr[_along_axis(arr, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    arr = operands.as_array(arr)
+    arr[_along_axis(arr, indices, axis)] = values
+
+
+@implements(np.copyto, folds=False)
+def _copyto(dst: Any, src: Any) -> None:
+    dst, src = operands.as_array(dst), operands.operand(src)
+    found = operands.form(src)
+    dtype = operands.result_type([found, dst.form]) if found.kind == "python" else found.dtype
+    if not np.can_cast(dtype, dst.dtype, "same_kind"):
+        raise TypeError(f"cannot cast {found} to {dst.dtype} by the rule 'same_kind'")
+    dst.write(_assigned(src, dst.form.shape, dst.dtype, is_basic=False))
+
+
+@implements(np.ndarray.fill, folds=False)
+def _fill(a: Array, value: Any) -> None:
+    a.write(_assigned(value, a.form.shape, a.dtype))

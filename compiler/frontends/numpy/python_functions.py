@@ -1,0 +1,211 @@
+"""Python's own functions on traced values: the builtins, and the module `math`."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorc.dialects.builder import Value
+from tensorc.dialects.types import BOOL, F64, I64
+from tensorc.frontends.numpy import arithmetic, calls, forms, frames, operands, session, ufuncs
+from tensorc.frontends.numpy.branches import choose
+from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.iterables import Counted
+from tensorc.frontends.numpy.operands import is_traced
+from tensorc.frontends.numpy.tracers import INT64, PYTHON_TYPES, Array, Number, Tracer
+
+_unfolded = functools.partial(implements, folds=False, keeps_order=False)
+
+
+def _single(x: Tracer) -> Value:
+    if x.form.shape:
+        raise TypeError(f"only an array of rank 0 converts to a Python number, not {x.form}")
+    return x.emit()
+
+
+@implements(float)
+def _float(x: Tracer) -> Any:
+    return Number(session.builder().cast(_single(x), F64))
+
+
+@implements(int)
+def _int(x: Tracer) -> Any:
+    if isinstance(x, Number) and x.form.dtype != F64:
+        return operands.python_int(x)
+    low, high = operands.limits(x.form.dtype) if x.form.dtype.kind in "biu" else INT64
+    return Number(operands.fitted(_single(x), (low, high), I64), (low, min(high, INT64[1])))
+
+
+_unfolded(bool)(lambda x=False: operands.truth(x))
+_unfolded(operator.index)(operands.python_int)
+_unfolded(operator.not_)(operands.negation)
+_unfolded(abs)(lambda x: abs(x))
+_unfolded(pow)(lambda base, exp, mod=None: pow(base, exp, mod))
+
+
+@implements(np.ndarray.item)
+def _item(a: Any) -> Any:
+    a = operands.as_array(a).reshape(())
+    return operands.truth(a) if a.dtype == BOOL else (_int if a.dtype.kind in "iu" else _float)(a)
+
+
+@implements(np.ndarray.tolist)
+def _tolist(a: Any) -> Any:
+    return [_tolist(row) for row in a] if a.ndim else _item(a)
+
+
+@_unfolded(len)
+def _len(x: Any) -> Any:
+    if isinstance(x, Counted):
+        return x.length()
+    return x.shape[0] if isinstance(x, Array) and x.ndim else len(x)
+
+
+def _real_type(x: Any) -> type:
+    if isinstance(x, Number):
+        x.note_use()
+        return PYTHON_TYPES[x.form.dtype]
+    if isinstance(x, Tracer):
+        return np.ndarray if x.form.kind == "array" else x.form.dtype.type
+    return range if isinstance(x, Counted) else type(x)
+
+
+_unfolded(type)(lambda *args: _real_type(args[0]) if len(args) == 1 else type(*args))
+
+
+@_unfolded(isinstance)
+def _isinstance(x: Any, classes: Any) -> bool:
+    is_ours = isinstance(x, Tracer | Counted)
+    return issubclass(_real_type(x), classes) if is_ours else isinstance(x, classes)
+
+
+@_unfolded(hasattr)
+def _hasattr(x: Any, name: str) -> bool:
+    return hasattr(_real_type(x) if isinstance(x, Tracer) else x, name)
+
+
+@implements(np.isscalar)
+def _isscalar(element: Any) -> bool:
+    return isinstance(element, Tracer) and _real_type(element) is not np.ndarray
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> Any:
+    def example(x: Any) -> Any:
+        return _real_type(x)() if isinstance(x, Number) else x.dtype if is_traced(x) else x
+
+    return np.result_type(*map(example, arrays_and_dtypes))
+
+
+def _pick(name: str, best: Any, other: Any) -> Any:
+    """One step of `min` or `max`, which keeps `best` unless `other` beats it."""
+    if arithmetic.is_int(best) and arithmetic.is_int(other):
+        return arithmetic.extreme(name, best, other)
+    wins = operands.truth(other < best if name == "min" else other > best)
+    found = [operands.form_of(side) for side in (best, other)]
+    form = forms.common(found[0], found[1]) if found[0] and found[1] else None
+    if isinstance(wins, bool) or form is None or form.kind == "array":
+        return choose(wins, lambda: other, lambda: best)
+    sides = [operands.tensor(side, form.dtype) for side in (other, best)]
+    return operands.wrap(session.builder().select(wins.emit(), *sides), form.kind)
+
+
+def _extreme_of(name: str) -> Callable[..., Any]:
+    builtin = min if name == "min" else max
+    absent = object()
+
+    def extreme(*args: Any, key: Any = None, default: Any = absent) -> Any:
+        items = list(args[0] if len(args) == 1 else args)
+        if not items and default is not absent:
+            return default
+        if key is not None or not any(map(is_traced, items)):
+            return builtin(items, key=key and functools.partial(calls.call, key))
+        return functools.reduce(functools.partial(_pick, name), items)
+
+    return extreme
+
+
+_unfolded(min)(_extreme_of("min"))
+_unfolded(max)(_extreme_of("max"))
+
+
+def _quantifier(decisive: bool, items: Any) -> Any:
+    """`any`, which a true item decides, or `all`, which a false one does."""
+    if isinstance(items, Array) and items.ndim == 1:
+        return operands.truth(items.any() if decisive else items.all())
+    outcome: Any = not decisive
+    for item in map(operands.truth, items):
+        if item is decisive:
+            return decisive
+        outcome = (outcome | item) if decisive else (outcome & item)
+    return outcome
+
+
+_unfolded(any)(functools.partial(_quantifier, True))
+_unfolded(all)(functools.partial(_quantifier, False))
+
+
+@_unfolded(sum)
+def _sum(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, Array) and is_traced(iterable) and iterable.ndim:
+        dtype = operands.result_type([iterable.form, operands.form(operands.operand(start))])
+        return start + iterable.sum(0, dtype)
+    return sum(iterable, start)
+
+
+@implements(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _whole(np.rint, number)
+    if isinstance(number, Number):
+        raise frames.refusal("round(x, ndigits) is not supported on a Python number; use np.round")
+    return np.round(number, ndigits)
+
+
+def _whole(rounding: np.ufunc, x: Any) -> Any:
+    return _int(x if x.form.dtype.kind in "biu" else rounding(x))
+
+
+for _function, _rounding in ((math.floor, np.floor), (math.ceil, np.ceil), (math.trunc, np.trunc)):
+    implements(_function)(functools.partial(_whole, _rounding))
+
+
+def _math(name: str, code: Callable[..., Value], *args: Any) -> Any:
+    inputs = [operands.tensor(invoke(float, x)) for x in args]
+    value = code(session.builder(), *inputs)
+    if name not in _NEVER_RAISE:
+        arithmetic.require_in_domain(f"math.{name}", value, *inputs)
+    return Number(value)
+
+
+_NEVER_RAISE = {"tanh", "atan", "atan2", "asinh", "erf", "fabs", "copysign", "cbrt", "hypot"}
+_NEVER_RAISE |= {"isnan", "isinf", "isfinite", "degrees", "radians"}
+_SAME_NAMES = ["sqrt", "exp", "expm1", "exp2", "log1p", "log2", "log10", "sin", "cos", "tan"]
+_SAME_NAMES += ["sinh", "cosh", "tanh", "fabs", "copysign", "cbrt", "hypot", "fmod", "isnan"]
+_SAME_NAMES += ["isinf", "isfinite", "degrees", "radians"]
+_INVERSES = ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]
+
+for _name, _code in {
+    **{name: ufuncs.CODE[name] for name in _SAME_NAMES},
+    **{f"a{name}": ufuncs.CODE[f"arc{name}"] for name in _INVERSES},
+    "erf": lambda b, x: b.apply("erf", x),
+}.items():
+    implements(getattr(math, _name))(functools.partial(_math, _name, _code))
+
+
+@implements(math.log)
+def _log(x: Any, base: Any = None) -> Any:
+    if base is not None:
+        return invoke(math.log, x) / invoke(math.log, base)
+    return _math("log", ufuncs.CODE["log"], x)
+
+
+@implements(math.pow)
+def _pow(x: Any, y: Any) -> Any:
+    return arithmetic.float_power(invoke(float, x), invoke(float, y))
+
+
+_unfolded(math.prod)(lambda iterable, start=1: math.prod(iterable, start=start))

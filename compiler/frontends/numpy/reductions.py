@@ -1,0 +1,196 @@
+"""Sums, extremes and statistics. NumPy itself is asked for each result's dtype."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensorc.dialects import composites, types
+from tensorc.dialects.types import BOOL, F64, DType
+from tensorc.frontends.numpy import frames, operands, session
+from tensorc.frontends.numpy.branches import choose
+from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
+from tensorc.frontends.numpy.tracers import Array
+
+_COMBINERS = {
+    np.add: "add",
+    np.multiply: "mul",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.logical_or: "max",
+    np.logical_and: "min",
+}
+
+
+def _dtype_of(function: Any, a: Array, dtype: Any) -> DType:
+    return operands.as_dtype(function(np.ones(1, a.dtype), dtype=dtype).dtype)
+
+
+def _axes(a: Array, axis: Any) -> tuple[int, ...]:
+    # NumPy lets a reduction name the first or last axis of a single number.
+    return () if not a.ndim and axis in (0, -1) else axes_argument(axis, a.ndim)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+) -> Any:
+    b, a, combiner = session.builder(), as_array(array), _COMBINERS[ufunc]
+    axes, dtype = _axes(a, axis), _dtype_of(ufunc.reduce, a, dtype)
+    if ufunc.identity is None and initial is None:
+        for n in axes:
+            operands.require(a.shape[n] > 0, f"an empty axis has no {ufunc.__name__}")
+    value = b.reduce(combiner, operands.tensor(a, dtype), axes, keepdims)
+    if initial is not None:
+        value = b.apply(combiner, value, operands.tensor(initial, dtype))
+    return operands.result(value)
+
+
+def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a = as_array(array)
+    value = operands.tensor(a, _dtype_of(ufunc.accumulate, a, dtype))
+    scanned = session.builder().scan(_COMBINERS[ufunc], value, axis_argument(axis, a.ndim))
+    return operands.new_array(scanned)
+
+
+def _sum(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+) -> Any:
+    return _reduce(ufunc, a, axis, dtype, keepdims=keepdims, initial=initial)
+
+
+def _extreme(
+    ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None
+) -> Any:
+    return _reduce(ufunc, a, axis, keepdims=keepdims, initial=initial)
+
+
+def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = as_array(a)
+    return _accumulate(ufunc, a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype)
+
+
+for _ufunc in _COMBINERS:
+    implements(_ufunc.reduce)(functools.partial(_reduce, _ufunc))
+    implements(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
+implements(np.sum)(functools.partial(_sum, np.add))
+implements(np.prod)(functools.partial(_sum, np.multiply))
+implements(np.max, np.amax)(functools.partial(_extreme, np.maximum))
+implements(np.min, np.amin)(functools.partial(_extreme, np.minimum))
+implements(np.any)(functools.partial(_extreme, np.logical_or))
+implements(np.all)(functools.partial(_extreme, np.logical_and))
+implements(np.cumsum)(functools.partial(_running, np.add))
+implements(np.cumprod)(functools.partial(_running, np.multiply))
+
+
+def _position(combiner: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    b, a = session.builder(), as_array(a)
+    axes = _axes(a, axis)
+    flat, along = (a, axes[0]) if len(axes) == 1 else (a.ravel(), 0)
+    found = composites.arg_extreme(b, combiner, flat.emit(), along)
+    if keepdims:
+        found = b.reshape(found, [1 if n in axes else size for n, size in enumerate(a.form.shape)])
+    return operands.result(found)
+
+
+implements(np.argmax)(functools.partial(_position, "max"))
+implements(np.argmin)(functools.partial(_position, "min"))
+
+
+def _float_dtype(function: Any, a: Array, dtype: Any) -> DType:
+    found = _dtype_of(function, a, dtype)
+    if not types.is_float(found):
+        raise frames.refusal(f"np.{function.__name__} needs a float dtype=, got {found}")
+    return found
+
+
+@implements(np.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    value = operands.tensor(a, _float_dtype(np.mean, a, dtype))
+    return operands.result(composites.mean(session.builder(), value, _axes(a, axis), keepdims))
+
+
+@implements(np.var)
+def _var(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    a = as_array(a)
+    value = operands.tensor(a, _float_dtype(np.var, a, dtype))
+    b, axes = session.builder(), _axes(a, axis)
+    return operands.result(composites.variance(b, value, axes, keepdims, float(ddof)))
+
+
+@implements(np.std)
+def _std(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    return np.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return as_array(a).astype(BOOL).sum(axis, keepdims=keepdims)
+
+
+@implements(np.nansum)
+def _nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    return np.where(np.isnan(a), a.dtype.type(0), a).sum(axis, dtype, keepdims=keepdims)
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Any:
+    a1, a2 = as_array(a1), as_array(a2)
+    if a1.ndim != a2.ndim:
+        return False
+    is_alike = invoke(all, list(map(operator.eq, a1.shape, a2.shape)))
+    return choose(is_alike, lambda: operands.truth(np.all(a1 == a2)), lambda: False)
+
+
+@implements(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return invoke(np.diagonal, a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = as_array(x)
+    x = x if types.is_float(x.dtype) else x.astype(F64)
+    axes = axes_argument(axis, x.ndim)
+    is_euclidean = ord is None or ord == (2 if len(axes) == 1 else "fro")
+    if is_euclidean and (len(axes) <= 2 or axis is None):
+        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
+    sizes = abs(x)
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = sizes.sum(axes[abs(ord) != 1], keepdims=True)
+        return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
+    if len(axes) != 1 or isinstance(ord, str):
+        raise frames.refusal(f"np.linalg.norm is not supported with ord={ord!r} over {axes}")
+    if ord == math.inf:
+        return sizes.max(axes, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return sizes.min(axes, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).astype(x.dtype).sum(axes, keepdims=keepdims)
+    return (sizes**ord).sum(axes, keepdims=keepdims) ** (1 / ord)

@@ -1,0 +1,373 @@
+"""Functions that rearrange, join and split arrays. They give views where NumPy does."""
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensorc.dialects import dims
+from tensorc.dialects.builder import broadcast_shapes
+from tensorc.dialects.dims import Shape
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import Needs
+from tensorc.dialects.types import TensorType
+from tensorc.frontends.numpy import frames, operands, session
+from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
+from tensorc.frontends.numpy.storage import View, is_static
+from tensorc.frontends.numpy.tracers import Array, NumpyValue, integer
+
+_viewing = functools.partial(implements, folds=False, keeps_order=False)
+
+
+def _check(name: str, a: Array, **params: Any) -> None:
+    """Check the op `name` now, since a view builds it only when it is read."""
+    from_rule = Needs()
+    OPS[name].infer(from_rule, TensorType(a.form.shape, a.dtype), **params)
+    for condition in from_rule.conditions:
+        session.builder().require_sizes(condition)
+
+
+def at_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, item)
+
+
+@implements(np.shape, folds=False)
+def _shape(a: Any) -> Any:
+    return as_array(a).shape
+
+
+@implements(np.ndim, folds=False)
+def _ndim(a: Any) -> Any:
+    return as_array(a).ndim
+
+
+@implements(np.size, folds=False)
+def _size(a: Any, axis: Any = None) -> Any:
+    return as_array(a).size if axis is None else as_array(a).shape[axis]
+
+
+def _reshaped(a: Array, shape: Shape) -> Array:
+    view = a.layout.reshaped(shape)
+    is_trivial = [n for n in shape if n != 1] == [n for n in a.form.shape if n != 1]
+    if view is not None and (a.storage.is_c_order or is_trivial or a.ndim < 2):
+        return a.viewed(view)
+    copy = operands.new_array(a.content(), is_c_order=True)
+    found = copy.viewed(View.whole(a.form.shape).reshaped(shape) or copy.layout)
+    if not (a.storage.is_c_order and is_static(a.layout.shape, a.layout.strides, shape)):
+        copy.storage.is_c_order = False
+        a.note_possible_view(found, "this reshape")
+    return found
+
+
+@_viewing(np.reshape)
+def _reshape(a: Any, shape: Any) -> Any:
+    a, sizes = as_array(a), list(operands.shape_argument(shape))
+    unknown = [n for n, size in enumerate(sizes) if isinstance(size, int) and size < 0]
+    if len(unknown) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    for axis in unknown:
+        others = dims.product(sizes[:axis] + sizes[axis + 1 :])
+        if others == 0:
+            raise ValueError(f"cannot reshape {a.form} with both 0 and -1 as sizes")
+        sizes[axis] = dims.product(a.form.shape) // others
+    _check("tc.reshape", a, shape=tuple(sizes))
+    return _reshaped(a, tuple(sizes))
+
+
+@_viewing(np.ndarray.reshape)
+def _reshape_method(a: Any, *shape: Any) -> Any:
+    return _reshape(a, shape[0] if len(shape) == 1 else shape)
+
+
+@_viewing(np.ravel)
+def _ravel(a: Any) -> Any:
+    return _reshape(invoke(np.ascontiguousarray, a), as_array(a).size)
+
+
+@_viewing(np.ndarray.flatten)
+def _flatten(a: Any) -> Any:
+    return _reshape(as_array(a).copy(), a.size)
+
+
+@_viewing(np.transpose)
+def _transpose(a: Any, axes: Any = None) -> Any:
+    a = as_array(a)
+    order = range(a.ndim)[::-1] if axes is None else axes_argument(tuple(axes), a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError("axes don't match array")
+    return a.viewed(a.layout.transposed(order))
+
+
+@_viewing(np.ndarray.transpose)
+def _transpose_method(a: Any, *axes: Any) -> Any:
+    is_packed = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+    return _transpose(a, axes[0] if is_packed else axes or None)
+
+
+@_viewing(np.swapaxes)
+def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
+    order = list(range(as_array(a).ndim))
+    first, second = (axis_argument(axis, len(order)) for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return _transpose(a, order)
+
+
+_viewing(np.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
+
+
+@_viewing(np.moveaxis)
+def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    rank = as_array(a).ndim
+    moved = axes_argument(source, rank)
+    order = [axis for axis in range(rank) if axis not in moved]
+    for place, axis in sorted(zip(axes_argument(destination, rank), moved, strict=True)):
+        order.insert(place, axis)
+    return _transpose(a, order)
+
+
+@_viewing(np.squeeze)
+def _squeeze(a: Any, axis: Any = None) -> Any:
+    a = as_array(a)
+    if axis is None:
+        if not is_static(a.form.shape):
+            raise frames.refusal("squeezing every axis of a dynamic shape needs axis=")
+        axis = [n for n, size in enumerate(a.shape) if size == 1]
+    axes = axes_argument(axis, a.ndim)
+    for n in axes:
+        operands.require(a.shape[n] == 1, "only an axis of size 1 can be squeezed")
+    return a[(*(0 if n in axes else slice(None) for n in range(a.ndim)), ...)]
+
+
+@_viewing(np.expand_dims)
+def _expand_dims(a: Any, axis: Any) -> Any:
+    a = as_array(a)
+    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    axes = axes_argument(axis, rank)
+    return a[(*(None if n in axes else slice(None) for n in range(rank)), ...)]
+
+
+def _at_least(rank: int, *arys: Any) -> Any:
+    found = [invoke(np.array, a, copy=None, ndmin=rank) for a in arys]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+_viewing(np.atleast_1d)(functools.partial(_at_least, 1))
+_viewing(np.atleast_2d)(functools.partial(_at_least, 2))
+
+
+@_viewing(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Any) -> Any:
+    array, sizes = as_array(array), operands.shape_argument(shape)
+    _check("tc.broadcast", array, shape=sizes)
+    return array.viewed(array.layout.stretched(sizes))
+
+
+@_viewing(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    arrays = list(map(as_array, args))
+    shape = broadcast_shapes(*(a.form.shape for a in arrays))
+    sizes = tuple(map(integer, shape))
+    return tuple(a if a.form.shape == shape else _broadcast_to(a, sizes) for a in arrays)
+
+
+@_viewing(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    m = as_array(m)
+    return m.viewed(m.layout.flipped(sorted(axes_argument(axis, m.ndim)))) if m.ndim else m[()]
+
+
+_viewing(np.flipud)(lambda m: _flip(m, 0))
+_viewing(np.fliplr)(lambda m: _flip(m, 1))
+_viewing(np.real)(lambda val: val if isinstance(val, NumpyValue) else np.asarray(val).real)
+implements(np.imag)(lambda val: np.zeros_like(val))
+
+
+@_viewing(np.diagonal)
+def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    a = as_array(a)
+    moved = _moveaxis(a, (axis1, axis2), (-2, -1))
+    rows, columns = moved.shape[-2:]
+    row, column = invoke(max, -offset, 0), invoke(max, offset, 0)
+    steps = invoke(np.arange, invoke(min, rows - row, columns - column))
+    found = moved[..., steps + row, steps + column]
+    a.note_possible_view(found, "np.diagonal")
+    return found.viewed(found.layout.read_only())
+
+
+@_viewing(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    ary = as_array(ary)
+    axis = axis_argument(axis, ary.ndim)
+    if as_array(indices_or_sections).ndim:
+        cuts = [None, *indices_or_sections, None]
+    else:
+        count = operator.index(indices_or_sections)
+        if count <= 0:
+            raise ValueError("the number of sections must be above 0")
+        each, extra = divmod(ary.shape[axis], count)
+        cuts = [each * n + invoke(min, n, extra) for n in range(count + 1)]
+    return [ary[at_axis(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
+
+
+@_viewing(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if as_array(indices_or_sections).ndim:
+        return _array_split(ary, indices_or_sections, axis)
+    size, count = as_array(ary).shape[axis], operator.index(indices_or_sections)
+    operands.require(size % count == 0, "the split does not give equal parts")
+    return _array_split(ary, [size // count * n for n in range(1, count)] or 1, axis)
+
+
+_viewing(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
+_viewing(np.hsplit)(
+    lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1))
+)
+
+
+@implements(np.concatenate)
+def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    parts = list(map(as_array, arrays))
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else np.dtype(dtype)
+    for part in parts:
+        if not np.can_cast(part.dtype, dtype, "same_kind"):
+            raise TypeError(f"cannot cast {part.dtype} to {dtype} by the rule 'same_kind'")
+    tensors = [operands.tensor(part, dtype) for part in parts]
+    return operands.new_array(session.builder().concat(tensors, axis_argument(axis, parts[0].ndim)))
+
+
+@implements(np.stack)
+def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    return _concatenate([_expand_dims(a, axis) for a in arrays], axis, dtype=dtype)
+
+
+@implements(np.vstack)
+def _vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return _concatenate([_at_least(2, a) for a in tup], 0, dtype=dtype)
+
+
+@implements(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [_at_least(1, a) for a in tup]
+    return _concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@implements(np.column_stack)
+def _column_stack(tup: Any) -> Any:
+    return _concatenate([a if a.ndim > 1 else _at_least(2, a).T for a in map(as_array, tup)], 1)
+
+
+@implements(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return _concatenate([arr, values], axis)
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    counts = [*map(integer, operands.shape_argument(reps))]
+    a = _at_least(len(counts), A)
+    counts = [1] * (a.ndim - len(counts)) + counts
+    pairs = list(zip(counts, a.shape, strict=True))
+    spread = _broadcast_to(a[(*[None, slice(None)] * a.ndim, ...)], [*itertools.chain(*pairs)])
+    return _merged(spread, [operands.dim(count) * operands.dim(size) for count, size in pairs])
+
+
+def _merged(a: Array, shape: Any) -> Array:
+    return operands.new_array(session.builder().reshape(a.emit(), shape))
+
+
+@implements(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a = _ravel(a) if axis is None else as_array(a)
+    axis = axis_argument(axis or 0, a.ndim)
+    if as_array(repeats).ndim:
+        counts = as_array(repeats).python_value("repeating by an array")
+        return a[at_axis(axis, np.repeat(np.arange(a.shape[axis]), counts))]
+    before, size, after = a.shape[:axis], a.form.shape[axis], a.form.shape[axis + 1 :]
+    spread = _broadcast_to(
+        _expand_dims(a, axis + 1), (*before, a.shape[axis], repeats, *a.shape[axis + 1 :])
+    )
+    return _merged(spread, (*a.form.shape[:axis], size * operands.dim(repeats), *after))
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = as_array(a)
+    if axis is None:
+        return _merged(_roll(_ravel(a), shift, 0), a.form.shape)
+    shifts, axes = ([*x] if as_array(x).ndim else [x] for x in (shift, axis))
+    count = max(len(shifts), len(axes))
+    shifts, axes = (x * count if len(x) == 1 else x for x in (shifts, axes))
+    b, value = session.builder(), a.emit()
+    for amount, n in zip(shifts, axes, strict=True):
+        n = axis_argument(n, a.ndim)
+        size = a.form.shape[n]
+        moved = operands.dim(operands.python_int(amount) % invoke(max, a.shape[n], 1))
+        parts = [b.narrow(value, n, size - moved, moved), b.narrow(value, n, 0, size - moved)]
+        value = b.reshape(b.concat(parts, n), a.form.shape)
+    return operands.new_array(value)
+
+
+def _pairs(value: Any, rank: int) -> list[list[Any]]:
+    """An argument of `np.pad`, as a (before, after) pair for each axis."""
+    shape = as_array(value).shape
+    rows = [[value]] if not shape else [value] if len(shape) == 1 else list(value)
+    pairs = [[*row] * (2 if len(row) == 1 else 1) for row in rows]
+    pairs *= rank if len(pairs) == 1 else 1
+    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"np.pad needs a pair of values for each of {rank} axes")
+    return pairs
+
+
+def _folded(positions: Any, size: Any, mode: str) -> Any:
+    """Where `mode` reads for positions that may lie outside an axis."""
+    if mode == "edge":
+        return np.clip(positions, 0, size - 1)
+    if mode == "wrap":
+        return positions % size
+    period = 2 * size if mode == "symmetric" else invoke(max, 2 * size - 2, 1)
+    phase = positions % period
+    return np.minimum(phase, period - phase - (mode == "symmetric"))
+
+
+@implements(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise frames.refusal(f"np.pad is not supported with mode={mode!r}")
+    b, array = session.builder(), as_array(array)
+    widths, value = _pairs(pad_width, array.ndim), array.emit()
+    for width in itertools.chain(*widths):
+        operands.require(width >= 0, "the widths of np.pad cannot be negative")
+    if mode != "constant":
+        for axis, (low, high) in enumerate(widths):
+            positions = invoke(np.arange, -low, array.shape[axis] + high)
+            array = array[at_axis(axis, _folded(positions, array.shape[axis], mode))]
+        return operands.new_array(array.emit())
+    lows, highs = ([operands.dim(pair[side]) for pair in widths] for side in (0, 1))
+    if not as_array(constant_values).ndim:
+        fill = operands.tensor(as_array(constant_values), array.dtype)
+        return operands.new_array(b.pad(value, lows, highs, fill))
+    none = [0] * array.ndim
+    for axis, fills in enumerate(_pairs(constant_values, array.ndim)):
+        before, after = (operands.tensor(as_array(fill), array.dtype) for fill in fills)
+        value = b.pad(value, [*none[:axis], lows[axis], *none[axis + 1 :]], none, before)
+        value = b.pad(value, none, [*none[:axis], highs[axis], *none[axis + 1 :]], after)
+    return operands.new_array(value)
+
+
+@implements(np.diff)
+def _diff(a: Any, n: int = 1, axis: Any = -1) -> Any:
+    a = as_array(a)
+    if n < 0:
+        raise ValueError("the order of np.diff must not be negative")
+    axis = axis_argument(axis, a.ndim)
+    for _ in range(n):
+        later, earlier = a[at_axis(axis, slice(1, None))], a[at_axis(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a

@@ -1,0 +1,164 @@
+"""Runs a function on tracers, and turns what it returns and mutates into an entry point."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from tensorc.dialects import dims, traversal
+from tensorc.dialects.builder import Builder
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, describe_location
+from tensorc.dialects.model import Model
+from tensorc.frontends.examples import Examples, Leaf, Request
+from tensorc.frontends.numpy import calls, frames, operands, structures
+from tensorc.frontends.numpy.frames import Site
+from tensorc.frontends.numpy.places import Contents
+from tensorc.frontends.numpy.session import NeedsPython, Session
+from tensorc.frontends.numpy.storage import Storage
+from tensorc.frontends.numpy.tracers import INT64, Array, Number, Scalar, Tracer
+from tensorc.runtime import trees
+from tensorc.runtime.errors import InputError
+from tensorc.runtime.signature import Signature
+
+
+def trace(function: Callable[..., Any], request: Request) -> Model:
+    """The model that computes `function`, for inputs like those of `request`."""
+    examples = Examples(function, request)
+    unrolled: dict[Site, str] = {}
+    while True:
+        try:
+            return _Trace(function, examples, unrolled).run()
+        except NeedsPython as need:
+            # Python needs what a loop computed, so that loop is unrolled in the next trace.
+            if need.loops <= unrolled.keys():
+                raise LocatedError(need.location, need.reason) from None
+            unrolled |= dict.fromkeys(need.loops, need.reason)
+
+
+class _Trace:
+    def __init__(
+        self, function: Callable[..., Any], examples: Examples, unrolled: dict[Site, str]
+    ) -> None:
+        self._function, self._examples, self._unrolled = function, examples, unrolled
+        self._model = Model()
+
+    def run(self) -> Model:
+        with self._definition():
+            self._model.define(self._examples.arguments, self._body)
+        return self._model
+
+    def _definition(self) -> ir.Location:
+        function = getattr(self._function, "func", self._function)
+        code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+        return ir.Location.file(code.co_filename, code.co_firstlineno, 1) if code else frames.here()
+
+    def _body(self, b: Builder, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:
+        trace = Session(b, self._model, self._unrolled)
+        with trace.activated(), np.errstate(all="ignore"):
+            try:
+                found = self._call(trace, arguments)
+            except Exception as error:
+                _report_unsupported(trace)
+                if isinstance(error, CompileError):
+                    raise
+                raise LocatedError(frames.origin(error), _explain(error)) from error
+            finally:
+                for place, value in trace.root.journal.items():
+                    if not isinstance(place, Storage):
+                        place.set(value)
+        _report_unsupported(trace)
+        self._erase_unused_constants(trace, found[0])
+        return found
+
+    def _call(self, trace: Session, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:
+        leaves = self._examples.leaves
+        inputs = [_input(trace, *pair) for pair in zip(leaves, arguments, strict=True)]
+        args, kwargs = self._examples.substitute(inputs)
+        returned = calls.call(self._function, *args, **kwargs)
+        results: list[ir.Value] = []
+        try:
+            tree = trees.describe(returned, lambda x, path: _result(x, path, results), "the result")
+        except InputError as problem:
+            raise LocatedError(ir.Location.current, str(problem)) from None
+        updates = []
+        for slot, (tracer, argument) in enumerate(zip(inputs, arguments, strict=True)):
+            if isinstance(tracer, Array) and tracer.emit() != argument:
+                updates.append((slot, len(results)))
+                results.append(trace.b.conform(tracer.emit(), argument))
+        _check_nothing_escapes(trace)
+        return results, Signature(self._examples.parameters, tree, updates)
+
+    def _erase_unused_constants(self, trace: Session, results: Sequence[ir.Value]) -> None:
+        """Abandoned traces of loop bodies leave these behind."""
+        ops = traversal.operations(ir.InsertionPoint.current.block)
+        for op in reversed(ops[: ops.index(trace.anchor) + 1]):
+            if not traversal.is_used(op.result) and op.result not in results:
+                trace.erase(op)
+        ops = traversal.operations(ir.InsertionPoint.current.block)
+        used = {op.attributes["name"].value for op in ops if op.name == "tc.weight"}
+        for name in self._model.weights.keys() - used:
+            del self._model.weights[name]
+
+
+def _input(trace: Session, leaf: Leaf, argument: ir.Value) -> Tracer:
+    if leaf.is_python_scalar:
+        return Number(argument)
+    if isinstance(leaf.example, np.generic):
+        return Scalar(argument)
+    array = Array(Storage(argument, f"the input {leaf.argument.name}"))
+    array.storage.is_input = array.storage.is_c_order = True
+    for size, example in zip(array.form.shape, leaf.example.shape, strict=True):
+        trace.example_sizes |= dict.fromkeys(dims.symbols(size), int(example))
+    return array
+
+
+def _result(value: Any, path: str, results: list[ir.Value]) -> trees.Tree:
+    if value is None or type(value) in (bool, str):
+        return {"kind": "constant", "value": value}
+    if type(value) is int and not INT64[0] <= value <= INT64[1]:
+        return {"kind": "constant", "value": value}
+    form = operands.form_of(value)
+    if form is None:
+        raise LocatedError(
+            ir.Location.current,
+            f"{path} is a {type(value).__name__}; return arrays, numbers, strings or None, or "
+            "tuples, lists and dicts of those",
+        )
+    results.append(operands.tensor(value))
+    is_scalar = isinstance(value, Array) and value.may_be_scalar
+    return {"kind": "scalar" if is_scalar else form.kind, "slot": len(results) - 1}
+
+
+def _check_nothing_escapes(trace: Session) -> None:
+    """A compiled program cannot change Python objects, so its function must not need to."""
+    for place, before in trace.root.journal.items():
+        if isinstance(place, Storage):
+            continue
+        for path, _, after in structures.differences(before, place.get()):
+            if any(isinstance(leaf, Tracer) for _, leaf in structures.leaves(after)):
+                where = place.name
+                if isinstance(place, Contents) and path:
+                    where = f"{path[0]!r} of {where}"
+                raise LocatedError(
+                    ir.Location.current,
+                    f"the function stores a traced value in {where}, which outlives the call; "
+                    "return the value, or write into an input array",
+                )
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InvalidOp):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "recursion does not end while tracing; use a loop where a traced value ends it"
+    return frames.summary(error)
+
+
+def _report_unsupported(trace: Session) -> None:
+    if trace.unsupported:
+        places = trace.unsupported.items()
+        listed = ", ".join(f"{name} ({describe_location(where)})" for name, where in places)
+        advice = "compute them outside the function, or from supported functions"
+        first = next(iter(trace.unsupported.values()))
+        raise LocatedError(first, f"not supported on traced values: {listed}; {advice}") from None
