@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import sys
 import threading
+import types
 from collections.abc import Iterator
 
 from mlir import ir
@@ -27,6 +29,8 @@ def mlir_context() -> Iterator[ir.Context]:
 
 @functools.cache
 def _context() -> ir.Context:
+    # The bindings of MLIR 22 try to import a dialect's classes at each op until that succeeds.
+    sys.modules.setdefault("mlir.dialects.tc", types.ModuleType("mlir.dialects.tc"))
     context = ir.Context()
     # MLIR's own threads would not survive a fork.
     context.enable_multithreading(False)
