@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import composites, dims
+from tensorc.dialects import composites, dims, elementary
 from tensorc.dialects.builder import Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.shapes import MAX_TERMS
 from tensorc.dialects.types import BOOL, F64, I64
-from tensorc.frontends.numpy import elementary, frames, operands, session, ufuncs
+from tensorc.frontends.numpy import frames, operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import bounds, form, tensor
 from tensorc.frontends.numpy.places import Unavailable

@@ -101,7 +101,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _call_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace = session.current()
     name = getattr(function, "__name__", "")
-    owner = getattr(function, "__self__", None)
+    owner = None if isinstance(function, type) else getattr(function, "__self__", None)
     is_method = owner is not None and not isinstance(owner, ModuleType)
     holder = type(owner) if is_method else getattr(function, "__objclass__", function)
     module = getattr(holder, "__module__", None) or type(function).__module__

@@ -22,7 +22,7 @@ from tensorc.frontends.numpy import (
 from tensorc.frontends.numpy.places import Unavailable, Variable
 from tensorc.frontends.numpy.session import NeedsPython
 from tensorc.frontends.numpy.structures import Path, copied
-from tensorc.frontends.numpy.tracers import Form
+from tensorc.frontends.numpy.tracers import Array, Form
 
 
 def _value(carry: Variable) -> Any:
@@ -126,8 +126,13 @@ def _traced_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any) -> tupl
     stacks: dict[Path, Any] = {}
     known: _Stacks | None = None
 
+    def row(array: Array, position: Any) -> Any:
+        if position is None:
+            return operands.result(trace.b.empty(array.form.shape[1:], array.dtype))
+        return array[position]
+
     def step(position: Any, carry: Any) -> Any:
-        x = structures.replaced(xs, {path: array[position] for path, array in arrays.items()})
+        x = structures.replaced(xs, {path: row(array, position) for path, array in arrays.items()})
         carry, y = calls.call(f, carry, x)
         leaves = {path: operands.as_array(leaf) for path, leaf in _present(y).items()}
         found = {path: leaf.form for path, leaf in leaves.items()}
@@ -148,9 +153,9 @@ def _traced_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any) -> tupl
                 for path, form in known.forms.items() if known else ():
                     shape = (operands.dim(count), *form.shape)
                     stacks[path] = operands.new_array(trace.b.full(shape, 0, form.dtype), True)
-                if known is None:
-                    # With a traced count the body is traced even if no step will run.
-                    fori_loop(0, operands.wrap(operands.tensor(count), "python"), step, init)
+                if known is None and isinstance(count, int) and count == 0:
+                    # Only a step tells the types of the empty results.
+                    step(None, copied(init))
                 carry = fori_loop(0, length, step, init)
             assert known is not None
             return carry, structures.replaced(known.template, stacks)

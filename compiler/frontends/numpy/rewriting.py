@@ -29,7 +29,7 @@ _SUSPENDS = (ast.Yield, ast.YieldFrom)
 
 def rewrite(found: source.Source, original: CodeType) -> CodeType | None:
     """The code to run in place of `original`; None if it looks at its own frame."""
-    if _READS_FRAME & set(original.co_names):
+    if any(isinstance(n, ast.Name) and n.id in _READS_FRAME for n in ast.walk(found.node)):
         return None
     node = copy.deepcopy(found.node)
     body = node.body if isinstance(node.body, list) else [ast.Return(node.body)]

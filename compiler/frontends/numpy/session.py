@@ -134,13 +134,13 @@ class Session:
     def attempt(self, places: Iterable[Place] = ()) -> Iterator[None]:
         """If an exception ends this, the IR that it built and its changes are gone."""
         block = ir.InsertionPoint.current.block
-        last = traversal.terminator(block) if len(block.operations) else None
+        kept = [traversal.terminator(block)] if len(block.operations) else []
         try:
             with self.region(places) as scope:
                 yield
                 scope.is_merged = True
         except BaseException:
-            while len(block.operations) and traversal.terminator(block) != last:
+            while len(block.operations) and traversal.terminator(block) not in kept:
                 self.erase(traversal.terminator(block))
             raise
         for place, value in scope.journal.items():

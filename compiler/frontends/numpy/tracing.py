@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, traversal
+from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, describe_location
 from tensorc.dialects.model import Model
@@ -68,7 +68,7 @@ class _Trace:
                     if not isinstance(place, Storage):
                         place.set(value)
         _report_unsupported(trace)
-        self._erase_unused_constants(trace, found[0])
+        self._erase_leftovers(trace, found[0])
         return found
 
     def _call(self, trace: Session, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:
@@ -89,16 +89,27 @@ class _Trace:
         _check_nothing_escapes(trace)
         return results, Signature(self._examples.parameters, tree, updates)
 
-    def _erase_unused_constants(self, trace: Session, results: Sequence[ir.Value]) -> None:
-        """Abandoned traces of loop bodies leave these behind."""
-        ops = traversal.operations(ir.InsertionPoint.current.block)
-        for op in reversed(ops[: ops.index(trace.anchor) + 1]):
-            if not traversal.is_used(op.result) and op.result not in results:
-                trace.erase(op)
-        ops = traversal.operations(ir.InsertionPoint.current.block)
-        used = {op.attributes["name"].value for op in ops if op.name == "tc.weight"}
+    def _erase_leftovers(self, trace: Session, results: Sequence[ir.Value]) -> None:
+        """The constants of abandoned traces, and scalars that only the tracer looked at."""
+        ops = list(traversal.walk(ir.InsertionPoint.current.block.owner.operation))
+        constants, returned = set(ops[: ops.index(trace.anchor)]), set(results)
+        used = set()
+        for op in reversed(ops):
+            is_leftover = op in constants or (
+                len(op.results) == 1 and not len(op.regions) and _is_scalar_work(op)
+            )
+            if is_leftover and not traversal.is_used(op.result) and op.result not in returned:
+                op.erase()
+            elif op.name == "tc.weight":
+                used.add(op.attributes["name"].value)
         for name in self._model.weights.keys() - used:
             del self._model.weights[name]
+
+
+def _is_scalar_work(op: ir.Operation) -> bool:
+    """Such an op implies no check of sizes, which erasing it would lose."""
+    values = [op.result, *op.operands] if op.name != "tensor.dim" else []
+    return not any(types.is_tensor(value.type) and value.type.rank for value in values)
 
 
 def _input(trace: Session, leaf: Leaf, argument: ir.Value) -> Tracer:

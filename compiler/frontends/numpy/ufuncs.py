@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import composites, types
+from tensorc.dialects import composites, elementary, types
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.types import BOOL, I64, DType
-from tensorc.frontends.numpy import elementary, frames, operands, session
+from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements
 from tensorc.frontends.numpy.tracers import COMPARISONS, Array, Form, Number
 

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from tensorc.dialects import composites, types
+from tensorc.dialects import composites, elementary, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.types import BOOL
-from tensorc.frontends.numpy import elementary
 from tensorc.frontends.torch.calls import Call, Operand, converts
 
 
