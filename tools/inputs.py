@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import tokenize
 from collections.abc import Sequence
 from typing import Any
@@ -53,7 +54,8 @@ def read_number(text: str) -> float | None:
 def read_array(name: str, path: str) -> Array:
     try:
         with open(path, "rb") as file:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+            seekable = file if file.seekable() else io.BytesIO(file.read())
+            array: Array = np.lib.format.read_array(seekable, allow_pickle=False)
     except OSError as problem:
         raise InputError(
             f"input {name}: cannot read {path}: {problem.strerror or problem}"

@@ -1,6 +1,7 @@
 """tc-run: run a `.tcx` file on `.npy` files and numbers. It needs nothing of the compiler."""
 
 import argparse
+import io
 import statistics
 import sys
 import time
@@ -163,10 +164,14 @@ def _portable(array: Array) -> Array:
 
 def _write_npz(path: str, results: Mapping[str, Array]) -> None:
     # `np.savez` would add a suffix to the path, and cannot take a result named "file".
-    with zipfile.ZipFile(path, "w") as archive:
+    # The archive is made in memory, because its writer seeks and `path` may be a pipe.
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         for name, array in results.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, _portable(array))
+    with open(path, "wb") as file:
+        file.write(content.getbuffer())
 
 
 def _summary(array: Array) -> str:
@@ -176,7 +181,8 @@ def _summary(array: Array) -> str:
         return f"{described} = {' '.join(map(str, array.flat))}".rstrip(" =")
     with np.errstate(all="ignore"):
         mean = array.mean(dtype=np.float64)
-    return f"{described} min {array.min()!s}, mean {mean:.6g}, max {array.max()!s}"
+    style = ".6g" if array.dtype.kind == "f" else ""
+    return f"{described} min {array.min():{style}}, mean {mean:.6g}, max {array.max():{style}}"
 
 
 def _benchmark(call: Callable[[], object]) -> str:
