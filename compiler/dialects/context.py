@@ -31,8 +31,6 @@ def mlir_context() -> Iterator[ir.Context]:
 def _context() -> ir.Context:
     # The bindings of MLIR 22 try to import a dialect's classes at each op until that succeeds.
     sys.modules.setdefault("mlir.dialects.tc", types.ModuleType("mlir.dialects.tc"))
-    # The bindings of MLIR 22 import this name each time they wrap a tc op, until that succeeds.
-    sys.modules.setdefault("mlir.dialects.tc", ModuleType("mlir.dialects.tc"))
     context = ir.Context()
     # MLIR's own threads would not survive a fork.
     context.enable_multithreading(False)
