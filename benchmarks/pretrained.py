@@ -14,8 +14,8 @@ def load(case: str, threads: int) -> tuple[torch.nn.Module, torch.Tensor]:
     """The model, and an input for it."""
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     model = transformers.AutoModel.from_pretrained(MODELS[case], dtype=torch.float32)
     if model.main_input_name == "pixel_values":
         return model, torch.randn(1, 3, 224, 224)

@@ -21,7 +21,7 @@ def accumulate(a: Array, x: Array, y: Array, n: int) -> Array:
 
 def run(settings: Settings) -> Iterator[Row]:
     generator = np.random.default_rng(0)
-    a, x, y = (generator.integers(-100, 100, shape) for shape in [(4, 256), (4, 256), 256])
+    a, x, y = (generator.integers(-100, 100, shape) for shape in [(4, 256), (4, 256), (256,)])
     program = tc.compile(accumulate, a, x, y, FEW, threads=settings.threads)
 
     def compiled(n: int) -> Engine:

@@ -27,7 +27,7 @@ def _measure(settings: Settings, case: str) -> Row:
     peers = [Engine("eager", lambda: eager(x), expected)]
     if x.ndim == 4:
         layout = torch.channels_last
-        converted = copy.deepcopy(model).to(memory_format=layout)
+        converted = copy.deepcopy(model).to(memory_format=layout)  # type: ignore[call-overload]
         call, image = torch.inference_mode()(converted.__call__), x.to(memory_format=layout)
         peers.append(Engine("eager, channels_last", lambda: call(image), expected))
     ours = Engine("tensorc", lambda: program(array), expected)
@@ -38,4 +38,4 @@ def _flops(model: torch.nn.Module, x: torch.Tensor) -> int:
     """Those of the products and convolutions, with attention's written out in full."""
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model(x)
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
