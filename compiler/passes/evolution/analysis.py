@@ -1,7 +1,8 @@
 """Solves the carries of one `scf.for`, in the order of their dependences. It never edits IR."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -9,10 +10,9 @@ from mlir import ir
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
-from tensorc.passes.evolution import dense, linearity, terms
+from tensorc.passes.evolution import dense, fills, linearity, terms
 from tensorc.passes.evolution.accumulation import find_step
 from tensorc.passes.evolution.chains import MAX_ORDER, Chains
-from tensorc.passes.evolution.fills import find_fill
 from tensorc.passes.evolution.magnitudes import sufficient_check
 from tensorc.passes.evolution.reader import Closed, Reader
 from tensorc.passes.evolution.stacking import Stacker, Window
@@ -87,12 +87,7 @@ class Analysis:
         try:
             if self._strict and any(carry.is_float for carry in cycle):
                 raise Declined("strict keeps float loops")
-            positions = [self.body.carries.index(carry) for carry in cycle]
-            nexts = [self.evolved(self.body.nexts[n], cycle) for n in positions]
-            if self._strict and any(map(_rounds_otherwise, terms.walk(*nexts))):
-                raise Declined("strict keeps float loops")
-            starts = [self.body.starts[n] for n in positions]
-            sequences = self._solve(dict(zip(cycle, zip(starts, nexts, strict=True), strict=True)))
+            sequences = self._solve_cycle(cycle)
             results = [self._at(sequence, self.loop.trips) for sequence in sequences]
         except Declined as problem:
             self.outcomes.update(dict.fromkeys(cycle, Outcome(problem=problem)))
@@ -101,6 +96,31 @@ class Analysis:
         for carry, sequence, result in zip(cycle, sequences, results, strict=True):
             self.outcomes[carry] = Outcome(sequence, result)
 
+    def _recurrences(self, carries: Sequence[Term]) -> Recurrences:
+        positions = [self.body.carries.index(carry) for carry in carries]
+        nexts = [self.evolved(self.body.nexts[n], carries) for n in positions]
+        if self._strict and any(map(_rounds_otherwise, terms.walk(*nexts))):
+            raise Declined("strict keeps float loops")
+        starts = [self.body.starts[n] for n in positions]
+        return dict(zip(carries, zip(starts, nexts, strict=True), strict=True))
+
+    def _solve_cycle(self, cycle: list[Term]) -> list[Term]:
+        recurrences = self._recurrences(cycle)
+        try:
+            sequences = self._solve(recurrences)
+            for sequence in sequences:
+                self._at(sequence, self.loop.trips)
+            return sequences
+        except Declined:
+            # With the carries that it reads, the cycle may still be one linear recurrence.
+            nexts = dict(zip(self.body.carries, self.body.nexts, strict=True))
+            read = _reachable(cycle, nexts) - set(cycle)
+            if read:
+                with contextlib.suppress(Declined):
+                    joint = self._recurrences([*cycle, *(x for x in nexts if x in read)])
+                    return dense.solve(joint, self.loop)[: len(cycle)]
+            raise
+
     def _solve(self, recurrences: Recurrences) -> list[Term]:
         [(carry, (start, next)), *coupled] = recurrences.items()
         if not coupled:
@@ -108,7 +128,7 @@ class Analysis:
                 return [start]
             if carry["variable"] not in next.free:
                 return [terms.sequence("delay", [start, next], self.loop)]
-            if next.name == "tc.update" and any(map(self.loop.moves, next["starts"])):
+            if fills.is_fill(next, self.loop):
                 return [self._fill(carry, start, next)]
             if (chain := self._chain(carry, start, next)) is not None:
                 return [chain]
@@ -142,7 +162,11 @@ class Analysis:
         return None
 
     def _fill(self, carry: Term, start: Term, next: Term) -> Term:
-        fill = find_fill(carry, start, next, self.loop)
+        if next.name != "tc.update":
+            stored = terms.carry("stored", next.args[0].type, self.loop)
+            inner = terms.transform(next.args[0], {carry: terms.rebuild(next, [stored])}.get)
+            return terms.rebuild(next, [self._fill(stored, fills.undo(next, start), inner)])
+        fill = fills.find_fill(carry, start, next, self.loop)
         window, content = fill.window, fill.content
         if fill.previous["variable"] in content.free:
             assert window.slope is not None
@@ -151,7 +175,17 @@ class Analysis:
             first = terms.narrow(start, window.axis, position, window.size)
             [previous] = self._solve({fill.previous: (first, _flat(content))})
             content = terms.transform(content, {fill.previous: previous}.get)
-        params = {"axis": window.axis, "start": window.start, "size": window.size}
+        rank = len(carry.shape)
+        params: dict[str, object] = {
+            "axis": window.axis,
+            "start": window.start,
+            "size": window.size,
+        }
+        params |= {"starts": (0,) * rank, "steps": (1,) * rank}
+        if content.name == "tc.update" and content.args[0] is fill.own:
+            # The rest of the window need not be copied.
+            params |= content.params
+            content = content.args[1]
         return terms.sequence("fill", [start, content], self.loop, **params)
 
     def _masked(self, recurrences: Recurrences) -> list[Term] | None:
@@ -202,7 +236,8 @@ class Analysis:
                 return terms.rounded(f"tc.{term['combiner']}", term.args[0], total)
             case "fill":
                 window = Window(self.loop, term["axis"], term["start"], term["size"])
-                return window.write(term.args[0], self._stacker_for(trip).stack(term.args[1]))
+                stack = self._stacker_for(trip).stack(term.args[1])
+                return window.write(term.args[0], stack, term["starts"], term["steps"])
         changes = {
             name: tuple(self.loop.at(n, trip) for n in value)
             for name, value in term.params.items()
@@ -268,7 +303,7 @@ def _rounds_otherwise(term: Term) -> bool:
 
 def _cycles(nexts: Mapping[Term, Term]) -> Iterator[list[Term]]:
     """The strongly connected carries, each group after those that it reads."""
-    reach = {carry: reachable([carry], nexts.__getitem__, list(nexts)) for carry in nexts}
+    reach = {carry: _reachable([carry], nexts) for carry in nexts}
     done: set[Term] = set()
     for carry in sorted(nexts, key=lambda carry: len(reach[carry])):
         if carry not in done:
@@ -277,14 +312,12 @@ def _cycles(nexts: Mapping[Term, Term]) -> Iterator[list[Term]]:
             yield cycle
 
 
-def reachable(
-    roots: Sequence[Term], next_of: Callable[[Term], Term], carries: Sequence[Term]
-) -> set[Term]:
+def _reachable(roots: Sequence[Term], nexts: Mapping[Term, Term]) -> set[Term]:
     """`roots` and the carries that they read, however indirectly."""
     found, pending = set(roots), list(roots)
     while pending:
-        free = next_of(pending.pop()).free
-        fresh = [c for c in carries if c not in found and c["variable"] in free]
+        free = nexts[pending.pop()].free
+        fresh = [c for c in nexts if c not in found and c["variable"] in free]
         found.update(fresh)
         pending += fresh
     return found

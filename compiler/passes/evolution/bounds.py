@@ -46,6 +46,8 @@ class Conditions:
         if slope is None:
             return self._of_extreme(value)
         first, last = loop.at(value, 0), loop.at(value, loop.trips - 1)
+        if slope == 0:
+            return [first]
         # A value is monotone only while it does not wrap.
         if isinstance(slope, int):
             ends = [first, last] if slope < 0 else [first, 4 * ROOM - first]

@@ -103,11 +103,12 @@ class Chains:
         return result
 
     def _of_dim(self, dim: Dim) -> list[Dim] | None:
-        counter = self._loop.counter
-        if any(atom != counter and self._loop.moves(atom.expr) for atom in dims.atoms(dim)):
+        trip = dims.Symbol("k", lower=0)
+        in_trips = self._loop.at(dim, trip.expr)
+        if any(atom != trip and trip in dims.symbols(atom.expr) for atom in dims.atoms(in_trips)):
             return None
-        degree = max(monomial.count(counter) for monomial in dims.terms(dim))
-        samples = [self._loop.at(dim, trip) for trip in range(degree + 1)]
+        degree = max((monomial.count(trip) for monomial in dims.terms(in_trips)), default=0)
+        samples = [self._loop.at(dim, n) for n in range(degree + 1)]
         for order in range(degree):
             samples[order + 1 :] = [b - a for a, b in itertools.pairwise(samples[order:])]
         return samples

@@ -11,6 +11,8 @@ from tensorc.passes.evolution.terms import Declined, Loop, Term
 @dataclass(frozen=True)
 class Fill:
     window: Window
+    own: Term
+    """What the window held at first."""
     content: Term
     """What a trip leaves in its window."""
     previous: Term
@@ -60,4 +62,19 @@ def find_fill(carry: Term, start: Term, next: Term, loop: Loop) -> Fill:
 
     if not is_whole(next):
         raise Declined("tc.update writes into a tensor that changes as a whole", next)
-    return Fill(window, inside(next), previous)
+    return Fill(window, own, inside(next), previous)
+
+
+def is_fill(next: Term, loop: Loop) -> bool:
+    """Whether `next` is an update that moves, perhaps of a reshaped or transposed tensor."""
+    while next.name in ("tc.reshape", "tc.transpose"):
+        next = next.args[0]
+    return next.name == "tc.update" and any(map(loop.moves, next["starts"]))
+
+
+def undo(view: Term, term: Term) -> Term:
+    """The inverse of the reshape or transpose `view`, applied to `term`."""
+    if view.name == "tc.reshape":
+        return terms.reshape(term, view.args[0].shape)
+    order = [view["order"].index(axis) for axis in range(len(view.shape))]
+    return terms.op("tc.transpose", [term], order=order)

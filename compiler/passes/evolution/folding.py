@@ -79,8 +79,9 @@ def find_guard(
         found = costs.break_even(closed, one_trip, trips) if weigh_costs else 1
         if found is None or dims.is_nonnegative(found - 1 - trips):
             raise Declined("its closed form would be no faster")
-        least = found
-        sizes = [trips - least, *(size for size in sizes if size != trips - 1)]
+        counts = {size: n for size in sizes if isinstance(n := trips - size, int)}
+        least = max([found, *counts.values()])
+        sizes = [trips - least, *(size for size in sizes if size not in counts)]
     sizes = [size for size in dict.fromkeys(sizes) if not dims.is_nonnegative(size)]
     return Guard(least if trips - least in sizes else 0, sizes, has_verdicts)
 

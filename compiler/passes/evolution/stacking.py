@@ -230,15 +230,16 @@ class Window:
         )
         return terms.op("tc.flip", [stack], axes=[0]) if is_falling else stack
 
-    def write(self, target: Term, stack: Term) -> Term:
-        count = stack.shape[0]
+    def write(self, target: Term, stack: Term, starts: dims.Shape, steps: dims.Shape) -> Term:
+        """`starts` and `steps` place each window on the other axes."""
+        count, *shape = stack.shape
         lowest, step, is_falling = self._extent(count)
         if is_falling:
             stack = terms.op("tc.flip", [stack], axes=[0])
-        shape = terms.with_item(target.shape, self.axis, count * self.size)
+        shape[self.axis] *= count
         band = terms.reshape(terms.move_axis(stack, 0, self.axis), shape)
-        starts = terms.with_item((0,) * len(shape), self.axis, lowest)
-        steps = terms.with_item((1,) * len(shape), self.axis, step)
+        starts = terms.with_item(starts, self.axis, lowest)
+        steps = terms.with_item(steps, self.axis, step)
         return terms.op("tc.update", [target, band], starts=starts, steps=steps)
 
     def _extent(self, count: Dim) -> tuple[Dim, int, bool]:

@@ -110,8 +110,9 @@ class Loop:
 
     def slope(self, dim: Dim) -> Dim | None:
         """What each trip adds to `dim`, if that is always the same."""
-        split = dims.split_linear(dim, self.counter)
-        return None if split is None else split[0] * self.step
+        trip = Symbol("k", lower=0)
+        split = dims.split_linear(self.at(dim, trip.expr), trip)
+        return None if split is None else split[0]
 
 
 _interned: weakref.WeakValueDictionary[Any, Term] = weakref.WeakValueDictionary()
@@ -204,22 +205,42 @@ def op(
     except InvalidOp as problem:
         raise Declined(str(problem)) from None
     assert isinstance(type, TensorType)
-    if name in ("tc.reshape", "tc.broadcast") and args[0].name == name:
-        return op(name, args[0].args, exact, location, **params)
-    if name in ("tc.reshape", "tc.broadcast", "tc.cast") and type == args[0].type:
-        return args[0]
-    if name == "tc.transpose" and list(params["order"]) == sorted(params["order"]):
-        return args[0]
-    if name in ("tc.slice", "tc.update") and not any(params["starts"]):
-        region = type if name == "tc.slice" else args[1].type
-        if region == args[0].type:
-            return args[-1]
+    if (simpler := _simplify_view(name, args, params, type)) is not None:
+        return simpler
     if OPS[name].kind is Kind.VIEW:
         # Moving elements rounds nothing, so a view is as exact as what it shows.
         exact = args[0].exact
         if not compact(args[0]).shape and name != "tc.broadcast" and args[0].shape:
             return broadcast(compact(args[0]), type.shape)
     return make(name, args, type, params, exact, location)
+
+
+def _simplify_view(
+    name: str, args: Sequence[Term], params: Mapping[str, Any], type: TensorType
+) -> Term | None:
+    if name == "tc.update":
+        return args[1] if args[1].type == type and not any(params["starts"]) else None
+    if name not in ("tc.reshape", "tc.broadcast", "tc.cast", "tc.slice", "tc.transpose"):
+        return None
+    [source] = args
+    if name == "tc.transpose":
+        moved = [axis for axis in params["order"] if source.shape[axis] != 1]
+        if moved == sorted(moved):
+            return reshape(source, type.shape)
+    elif type == source.type and not any(params.get("starts", ())):
+        return source
+    if source.name != name or name == "tc.cast":
+        return None
+    if name == "tc.transpose":
+        return op(name, source.args, order=[source["order"][axis] for axis in params["order"]])
+    if name == "tc.slice":
+        axes = list(
+            zip(source["starts"], source["steps"], params["starts"], params["steps"], strict=True)
+        )
+        starts = [base + stride * start for base, stride, start, _ in axes]
+        steps = [stride * step for _, stride, _, step in axes]
+        return op(name, source.args, starts=starts, shape=type.shape, steps=steps)
+    return op(name, source.args, **params)
 
 
 def rebuild(term: Term, args: Sequence[Term], **changes: Any) -> Term:

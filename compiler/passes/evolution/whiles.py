@@ -7,6 +7,7 @@ Where the count could wrap or the step could lead away from the bound, a guard k
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mlir import ir
 
@@ -19,6 +20,7 @@ from tensorc.passes.evolution import guards
 from tensorc.passes.evolution.bounds import ROOM
 from tensorc.passes.evolution.terms import Declined
 
+_TESTS = ("tc.lt", "tc.le", "tc.ne")
 _UNCOUNTED = "its condition is no comparison of an int64 counter with an invariant"
 
 
@@ -28,7 +30,18 @@ def to_counted_loop(b: Builder, op: ir.Operation) -> ir.Operation:
     goes_on, *passed = traversal.terminator(test).operands
     if passed != list(test.arguments) or not all(map(cleanup.is_pure, traversal.operations(test))):
         raise Declined("its condition does more than compare")
-    lower, upper, stride, sizes = _range(b, op, goes_on)
+    flag = b.producer(goes_on, "tc.to_scalar")
+    if flag is None:
+        raise Declined(_UNCOUNTED)
+    # A frontend may test before the loop and at the end of each trip, and carry the answer.
+    carried_flag = passed.index(flag.inputs[0]) if flag.inputs[0] in passed else None
+    if carried_flag is None:
+        lower, upper, stride, sizes = _range(b, op, _counter(b, flag.inputs[0], passed))
+    else:
+        yielded = list(traversal.terminator(step).operands)
+        counter = _counter(b, yielded[carried_flag], yielded)
+        lower, upper, stride, sizes = _range(b, op, counter)
+        sizes += _first_test_agrees(b, op, op.operands[carried_flag], counter)
     if any(dims.is_nonnegative(-1 - size) for size in sizes):
         raise Declined("its counter could wrap, or never reach its bound")
     made = []
@@ -38,40 +51,76 @@ def to_counted_loop(b: Builder, op: ir.Operation) -> ir.Operation:
         *ops, end = traversal.operations(step)
         for inner in ops:
             traversal.clone(inner, mapping)
-        return [mapping.get(value, value) for value in end.operands]
+        nexts = [mapping.get(value, value) for value in end.operands]
+        return [carried[n] if n == carried_flag else x for n, x in enumerate(nexts)]
 
     def attempt() -> tuple[list[Value], list[Value]]:
         results = b.for_loop(lower, upper, stride, list(op.operands), body)
-        made.append(traversal.defining_op(results[0]))
-        return results, []
+        made.append(results[0].owner.operation)
+        return [b.constant(False) if n == carried_flag else x for n, x in enumerate(results)], []
 
     guards.replace_loop(b, op, [size for size in sizes if not dims.is_nonnegative(size)], attempt)
-    return made[0]
+    loop: ir.Operation = made[0]
+    return loop
 
 
-def _range(b: Builder, op: ir.Operation, goes_on: Value) -> tuple[Dim, Dim, Dim, list[Dim]]:
+@dataclass(frozen=True)
+class _Counter:
+    """The carry at `position` is operand `side` of the comparison `test` with `bound`."""
+
+    test: str
+    position: int
+    side: int
+    bound: Dim
+
+
+def _counter(b: Builder, flag: Value, carried: list[Value]) -> _Counter:
+    comparison = b.producer(flag, *_TESTS)
+    if comparison is None or b.type(comparison.inputs[0]) != TensorType((), I64):
+        raise Declined(_UNCOUNTED)
+    sides = [side for side, value in enumerate(comparison.inputs) if value in carried]
+    if len(sides) != 1:
+        raise Declined(_UNCOUNTED)
+    [side] = sides
+    position = carried.index(comparison.inputs[side])
+    return _Counter(comparison.name, position, side, b.dim(comparison.inputs[1 - side]))
+
+
+def _range(b: Builder, op: ir.Operation, counter: _Counter) -> tuple[Dim, Dim, Dim, list[Dim]]:
     """A range with as many trips as the loop, and values that must not be negative for that."""
-    test, step = traversal.blocks(op)
-    flag = b.producer(goes_on, "tc.to_scalar")
-    comparison = flag and b.producer(flag.inputs[0], "tc.lt", "tc.le", "tc.ne")
-    if not comparison or b.type(comparison.inputs[0]) != TensorType((), I64):
-        raise Declined(_UNCOUNTED)
-    counters = [x for x in comparison.inputs if x in list(test.arguments)]
-    if len(counters) != 1:
-        raise Declined(_UNCOUNTED)
-    position, side = counters[0].arg_number, comparison.inputs.index(counters[0])
-    first, bound = b.dim(op.operands[position]), b.dim(comparison.inputs[1 - side])
+    step, position, bound = traversal.blocks(op)[1], counter.position, counter.bound
+    first = b.dim(op.operands[position])
     change = b.dim(traversal.terminator(step).operands[position]) - b.dim(step.arguments[position])
     if any(_is_inside(dim, op) for dim in (bound, change)):
         raise Declined("its counter does not move by an invariant step to an invariant bound")
-    is_rising = change == 1 if comparison.name == "tc.ne" else side == 0
+    is_rising = change == 1 if counter.test == "tc.ne" else counter.side == 0
     lower, upper, stride = (first, bound, change) if is_rising else (bound, first, -change)
-    if comparison.name == "tc.lt" and stride == 1:
+    if counter.test == "tc.lt" and stride == 1:
         return lower, upper, 1, []
     sizes = [stride - 1, *(ROOM + sign * x for x in (lower, upper, stride) for sign in (1, -1))]
-    if comparison.name == "tc.ne":
+    if counter.test == "tc.ne":
         sizes += [1 - stride, upper - lower]
-    return lower, upper + int(comparison.name == "tc.le"), stride, sizes
+    return lower, upper + int(counter.test == "tc.le"), stride, sizes
+
+
+def _first_test_agrees(b: Builder, op: ir.Operation, flag: Value, counter: _Counter) -> list[Dim]:
+    """Values that must not be negative for `flag` to be the test of the counter's first value."""
+    left, right = b.dim(op.operands[counter.position]), counter.bound
+    if counter.side == 1:
+        left, right = right, left
+    comparison = b.producer(flag, counter.test)
+    is_scalar = comparison is not None and b.dtype(comparison.inputs[0]) == I64
+    if comparison and is_scalar and list(map(b.dim, comparison.inputs)) == [left, right]:
+        return []
+    if not b.constant_value(flag):
+        raise Declined(_UNCOUNTED)
+    gap = right - left
+    if counter.test == "tc.ne":
+        gap = dims.maximum(gap, -gap)
+    return [
+        gap - int(counter.test != "tc.le"),
+        *(ROOM + s * x for x in (left, right) for s in (1, -1)),
+    ]
 
 
 def _is_inside(dim: Dim, op: ir.Operation) -> bool:
