@@ -72,6 +72,7 @@ _PASSES = [
     _on_entry_points("tc-cse", "merge equal ops", cleanup.eliminate_common_subexpressions),
     _on_entry_points("tc-dce", "remove unused ops and carries", cleanup.eliminate_dead_code),
     _on_entry_points("tc-hoist", "move invariant ops out of loops", hoisting.hoist_invariants),
+    _on_module("tc-reroll-loops", "turn repeated ops back into loops", evolution.reroll),
     Pass(
         "tensor-evolution",
         "replace recurrences by their closed forms",
@@ -117,6 +118,7 @@ STAGES = [
         (
             "tc-insert-checks",
             "tc-simplify",
+            "tc-reroll-loops",
             "tc-hoist",
             "tensor-evolution",
             "tc-sink-transposes",

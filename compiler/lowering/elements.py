@@ -120,7 +120,7 @@ def translate(op: ir.Operation, operands: Sequence[Num], target: Target) -> Num:
         widening = "arith.extui" if stem.endswith("ui") else "arith.extsi"
         return first.convert("arith.trunci" if element.width < first.bits else widening, element)
     if stem in ("extf", "truncf", "unrealized_conversion_cast"):
-        is_double_rounding = (source, dtype) == (types.F64, F16)
+        is_double_rounding = source == types.F64 and dtype in (F16, BF16)
         result = _round_to_odd(first) if is_double_rounding else first.convert(op.name, element)
     else:
         attributes = {"predicate": op.attributes["predicate"]} if stem.startswith("cmp") else {}

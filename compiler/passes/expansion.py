@@ -15,9 +15,11 @@ from tensorc.dialects.records import Kind
 from tensorc.passes import cleanup, simplify
 from tensorc.passes.rewriting import Rules, replace
 
+_REQUIRED_RULES = Rules()
 # Fusion may leave any tensor unstored, unless a tc.to_scalar reads that very tensor.
-_INDEX_RULES = Rules()
-_INDEX_RULES.on("tc.to_scalar")(simplify.compute_index_in_host)
+_REQUIRED_RULES.on("tc.to_scalar")(simplify.compute_index_in_host)
+# Upstream's verifier refuses a slice of an axis of size 0.
+_REQUIRED_RULES.on(*simplify.COMPUTED)(simplify.skip_empty_work)
 
 
 def expand(function: ir.Operation) -> None:
@@ -31,5 +33,5 @@ def expand(function: ir.Operation) -> None:
                 with ir.InsertionPoint(op), op.location:
                     replace(b, op.result, record.expand(b, *node.inputs, **node.params))
             b.erase(op)
-    _INDEX_RULES.apply(function)
+    _REQUIRED_RULES.apply(function)
     cleanup.eliminate_dead_code(function)

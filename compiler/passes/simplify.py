@@ -23,7 +23,7 @@ from tensorc.passes.rewriting import Rules
 RULES = Rules()
 
 ELEMENTWISE = [name for name, record in OPS.items() if record.kind is Kind.ELEMENTWISE]
-_COMPUTED = [name for name, record in OPS.items() if record.kind not in (Kind.DATA, Kind.HOST)]
+COMPUTED = [name for name, record in OPS.items() if record.kind not in (Kind.DATA, Kind.HOST)]
 
 
 def simplify(function: ir.Operation, rules: Rules = RULES) -> None:
@@ -89,7 +89,15 @@ def _small_constant(b: Builder, value: Value) -> Array | None:
     return b.constant_value(value)
 
 
-@RULES.on(*_COMPUTED)
+@RULES.on(*COMPUTED)
+def skip_empty_work(b: Builder, node: Node) -> Value | None:
+    if node.name == "tc.update":
+        return node.inputs[0] if 0 in b.shape(node.inputs[1]) else None
+    shape = b.shape(node.result)
+    return b.empty(shape, b.dtype(node.result)) if 0 in shape else None
+
+
+@RULES.on(*COMPUTED)
 def fold_constants(b: Builder, node: Node) -> Value | None:
     """Results above `INLINE_LIMIT` are left to `tc-fold-weights`."""
     result = b.type(node.result)

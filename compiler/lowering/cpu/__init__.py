@@ -18,7 +18,9 @@ _SPECIALISED = (attention.generate, contraction.generate, rows.generate)
 def generate_kernel(function: ir.Operation, name: str, target: Target) -> None:
     """Emit `name(context, operands..., results...) -> status` at the insertion point."""
     with blaming(function.location):
-        launcher = Launcher(Kernel(function, target), name)
-        if not any(generate(launcher) for generate in _SPECIALISED):
+        kernel = Kernel(function, target)
+        launcher = Launcher(kernel, name)
+        is_empty = any(0 in kernel.extents(generic) for generic in kernel.reductions)
+        if is_empty or not any(generate(launcher) for generate in _SPECIALISED):
             maps.generate(launcher)
         launcher.finish()

@@ -4,7 +4,6 @@ A task takes a block of queries of one head. Its scores and weights live in the 
 the whole score matrix is never stored.
 """
 
-
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.lowering.cpu import contraction

@@ -1,0 +1,50 @@
+# Each target makes its own environment in .venv, and needs only Python 3.11 or later.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint types lit pytest test-slow bench clean
+
+demo: $(VENV)/.base
+	$(BIN)/python examples/demo.py
+
+test: lint types lit pytest
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow the package mapping of pyproject.toml, so it reads a tree laid out as installed.
+types: $(VENV)/.test
+	rm -rf build/types/tensorc && mkdir -p build/types
+	cp -Rp compiler build/types/tensorc && cp -Rp runtime tools build/types/tensorc/
+	cd build/types && "$(CURDIR)/$(BIN)/mypy" --config-file ../../pyproject.toml -p tensorc
+
+lit: $(VENV)/.test
+	$(BIN)/lit -sv tests/lit
+
+pytest: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# Pretrained models, fresh installs, and many more random programs.
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -m slow
+	TC_RANDOM_PROGRAMS=40:1000 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
+
+# `make bench SUITES="matmul loop"` runs some of them.
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(SUITES)
+
+clean:
+	rm -rf $(VENV) build
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

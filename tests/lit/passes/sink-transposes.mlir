@@ -1,0 +1,34 @@
+// RUN: tc-opt %s --tc-sink-transposes | FileCheck %s
+
+!wide = tensor<3x8xf32>
+!tall = tensor<8x3xf32>
+
+// CHECK-LABEL: @transposes_cancel_across_elementwise_ops
+// CHECK-NOT: tc.transpose
+// CHECK: "tc.mul"(%arg0
+// CHECK-NEXT: return
+func.func @transposes_cancel_across_elementwise_ops(%x: !wide, %scale: tensor<3xf32>) -> !wide {
+  %0 = "tc.transpose"(%x) {order = [1, 0]} : (!wide) -> !tall
+  %1 = "tc.broadcast"(%scale) {shape = [8, 3]} : (tensor<3xf32>) -> !tall
+  %2 = "tc.mul"(%0, %1) : (!tall, !tall) -> !tall
+  %3 = "tc.transpose"(%2) {order = [1, 0]} : (!tall) -> !wide
+  return %3 : !wide
+}
+
+// CHECK-LABEL: @a_reduction_absorbs_one
+// CHECK-NEXT: "tc.reduce"(%arg0) {axes = [1]
+// CHECK-NEXT: return
+func.func @a_reduction_absorbs_one(%x: !wide) -> tensor<3xf32> {
+  %0 = "tc.transpose"(%x) {order = [1, 0]} : (!wide) -> !tall
+  %1 = "tc.reduce"(%0) {combiner = "add", axes = [0]} : (!tall) -> tensor<3xf32>
+  return %1 : tensor<3xf32>
+}
+
+// CHECK-LABEL: @one_that_is_not_shared_stays
+// CHECK-NEXT: "tc.transpose"(%arg0)
+// CHECK-NEXT: "tc.add"
+func.func @one_that_is_not_shared_stays(%x: !wide, %y: !tall) -> !tall {
+  %0 = "tc.transpose"(%x) {order = [1, 0]} : (!wide) -> !tall
+  %1 = "tc.add"(%0, %y) : (!tall, !tall) -> !tall
+  return %1 : !tall
+}

@@ -1,0 +1,41 @@
+"""Programs made straight from the builder, for tests of the passes and the back end."""
+
+import numpy as np
+
+from tensorc import pipeline
+from tensorc.dialects.context import mlir_context
+from tensorc.dialects.model import Model
+from tensorc.frontends.examples import Examples, Request
+from tensorc.runtime import Program
+from tensorc.runtime.signature import Signature
+
+
+def build_model(body, *examples, dynamic=None):
+    """`body(b, weight, *inputs)` returns a list of values; `weight(array)` makes a weight."""
+    bound = Examples(lambda *inputs: None, Request(examples, dynamic=dynamic or {}))
+    model = Model()
+
+    def define(b, inputs):
+        results = body(b, lambda array: model.weight(b, array, "w"), *inputs)
+        items = [{"kind": "array", "slot": slot} for slot in range(len(results))]
+        return results, Signature(bound.parameters, {"kind": "list", "items": items})
+
+    model.define(bound.arguments, define)
+    return model
+
+
+def build_program(body, *examples, dynamic=None, target="cpu", threads=None):
+    with mlir_context():
+        model = build_model(body, *examples, dynamic=dynamic)
+        return Program(pipeline.build(model, pipeline.Options(target)), threads)
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def assert_close(found, wanted, tolerance=1e-5):
+    """Equal shapes, and a relative L2 error within `tolerance`."""
+    assert found.shape == wanted.shape
+    error = np.linalg.norm(found.astype(np.float64) - wanted.astype(np.float64))
+    assert error <= tolerance * np.linalg.norm(wanted.astype(np.float64))
