@@ -107,7 +107,7 @@ class _Timer:
         arrays = arrays_in(result)
         # Comparing with a result that has passed is quick, and so leaves the caches warmer.
         is_repeat = len(arrays) == len(self._verified) > 0
-        if not is_repeat or not all(map(np.array_equal, arrays, self._verified)):
+        if not is_repeat or not all(map(_is_same, arrays, self._verified)):
             check(self._label, arrays, self.engine.expected)
             self._verified = [array.copy() for array in arrays]
         return seconds
@@ -136,6 +136,10 @@ def check(label: str, arrays: Sequence[Array], expected: Sequence[Array]) -> Non
         elif not (error := _norm(actual - reference)) <= TOLERANCE * _norm(reference):
             relative = f"{error:.3g} against a norm of {_norm(reference):.3g}"
             raise WrongResult(f"{label}: output {position} has an L2 error of {relative}")
+
+
+def _is_same(x: Array, y: Array) -> bool:
+    return x.dtype == y.dtype and np.array_equal(x, y)
 
 
 def _norm(x: Array) -> float:
