@@ -2,11 +2,19 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime.errors import InputError
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        # Only when needed: ml_dtypes 0.7 takes several times as long as NumPy to import.
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def is_array(value: object) -> bool:
@@ -25,7 +33,7 @@ def as_array(value: Any, name: str) -> npt.NDArray[Any]:
         if str(value.dtype) == "torch.bfloat16":
             # NumPy's DLPack reader has no bfloat16, so the bits cross as another 16-bit type.
             bits = value.view(value.new_empty(0).short().dtype)
-            return as_array(bits, name).view(np.dtype(ml_dtypes.bfloat16))
+            return as_array(bits, name).view(dtype_named("bfloat16"))
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as problem:

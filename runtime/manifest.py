@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tensorc.runtime.arrays import dtype_named
 from tensorc.runtime.signature import Signature
 
 
@@ -22,7 +22,7 @@ class TensorSpec:
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self.dtype == "bfloat16" else self.dtype)
+        return dtype_named(self.dtype)
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

@@ -3,6 +3,7 @@
 import _ctypes
 import ctypes
 import functools
+import itertools
 import os
 import weakref
 from collections.abc import Callable
@@ -33,25 +34,27 @@ class _Context(ctypes.Structure):
     )
 
 
-def _open_library(code: bytes) -> tuple[ctypes.CDLL, int]:
-    """Load from memory. The loader knows a library by its path, so the descriptor stays open."""
+_library_numbers = itertools.count()
+
+
+def _open_library(code: bytes) -> ctypes.CDLL:
+    """Load a shared library from memory."""
+    # The loader would answer a path that it has seen with the library that it found there then,
+    # and descriptors are reused. So each load spells the path in its own way.
+    spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_library_numbers):b}")
     try:
-        descriptor = os.memfd_create("tensorc")
-    except OSError as problem:
-        raise DeviceError(f"cannot load the program's code: {problem}") from None
-    try:
-        with open(descriptor, "wb", closefd=False) as file:
+        with open(os.memfd_create("tensorc"), "wb") as file:
             file.write(code)
-        return ctypes.CDLL(f"/proc/self/fd/{descriptor}"), descriptor
+            file.flush()
+            return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
     except OSError as problem:
-        os.close(descriptor)
         raise DeviceError(f"cannot load the program's code: {problem}") from None
 
 
 @functools.cache
 def _support_library(code: bytes) -> ctypes.CDLL:
     """Never unloaded, and shared by programs with equal copies, so that there is one pool."""
-    library, _ = _open_library(code)
+    library = _open_library(code)
     library.tc_create_context.restype = ctypes.c_void_p
     library.tc_create_context.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
     for release in (library.tc_destroy_context, library.tc_release):
@@ -59,11 +62,10 @@ def _support_library(code: bytes) -> ctypes.CDLL:
     return library
 
 
-def _unload(support: ctypes.CDLL, code: ctypes.CDLL, descriptor: int, idle: list[int]) -> None:
+def _unload(support: ctypes.CDLL, code: ctypes.CDLL, idle: list[int]) -> None:
     for context in idle:
         support.tc_destroy_context(context)
     _ctypes.dlclose(code._handle)
-    os.close(descriptor)
 
 
 class NativeCode:
@@ -72,13 +74,12 @@ class NativeCode:
         self._artifact = artifact
         self._threads = threads
         self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
-        self._code, descriptor = _open_library(artifact.libraries[artifacts.code_name(variant)])
+        self._code = _open_library(artifact.libraries[artifacts.code_name(variant)])
         self._weights = np.array([weight.ctypes.data for weight in artifact.weights], np.uintp)
         self._idle: list[int] = []
         # At exit, a daemon thread may still be inside the code.
-        weakref.finalize(
-            self, _unload, self._support, self._code, descriptor, self._idle
-        ).atexit = False
+        finalizer = weakref.finalize(self, _unload, self._support, self._code, self._idle)
+        finalizer.atexit = False
 
     def function(self, symbol: str) -> Callable[..., int]:
         function = self._code[symbol]

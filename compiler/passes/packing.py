@@ -13,6 +13,7 @@ from mlir import ir
 
 from tensorc.dialects import dims, model, traversal
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops.contractions import parse_equation
 from tensorc.dialects.types import DType
@@ -36,7 +37,9 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None
             # Padding to a whole panel would more than double a narrower one.
             if dims.is_nonnegative(2 * b.shape(operand)[order[-1]] - width):
                 with ir.InsertionPoint(op), op.location:
-                    op.operands[position] = _packed(b, recipes, operand, order, width)
+                    packed = _pack(b, recipes, operand, order, width)
+                    op.operands[position] = _unpack(b, packed, b.shape(operand), order)
+                _share_with_gathers(b, operand, packed, order)
         eliminate_dead_code(function)
 
 
@@ -66,14 +69,32 @@ def _is_stored_once(b: Builder, value: Value) -> bool:
 _PACKED = "tc.packed"
 
 
-def _packed(b: Builder, recipes: Recipes, operand: Value, order: list[int], width: int) -> Value:
-    *others, columns = shape = [b.shape(operand)[axis] for axis in order]
+def _pack(b: Builder, recipes: Recipes, operand: Value, order: list[int], width: int) -> Value:
+    *others, columns = (b.shape(operand)[axis] for axis in order)
     panels, last = dims.ceil_divide(columns, width), len(others)
     zeros = [0] * last
     padded = b.pad(b.transpose(operand, order), [*zeros, 0], [*zeros, panels * width - columns])
     split = b.reshape(padded, (*others, panels, width))
     packed = recipes.derive(b, b.transpose(split, [last, *range(last), last + 1]))
     packed.owner.attributes[_PACKED] = ir.UnitAttr.get()
-    joined = b.reshape(b.transpose(packed, [*range(1, last + 1), 0, last + 1]), b.shape(padded))
-    unpadded = b.slice(joined, [*zeros, 0], shape)
+    return packed
+
+
+def _unpack(b: Builder, packed: Value, shape: Shape, order: list[int]) -> Value:
+    panels, *others, width = b.shape(packed)
+    last = len(others)
+    split = b.transpose(packed, [*range(1, last + 1), 0, last + 1])
+    joined = b.reshape(split, (*others, panels * width))
+    unpadded = b.narrow(joined, last, 0, shape[order[-1]])
     return b.transpose(unpadded, [order.index(axis) for axis in range(len(order))])
+
+
+def _share_with_gathers(b: Builder, operand: Value, packed: Value, order: list[int]) -> None:
+    """An embedding that is tied to an output layer reads the packed copy, and is stored once."""
+    if transpose := b.producer(operand, "tc.transpose"):
+        operand, order = transpose.inputs[0], [transpose["order"][axis] for axis in order]
+    for user in traversal.users(operand):
+        if user.name == "tc.gather" and user.operands[0] == operand:
+            with ir.InsertionPoint(user), user.location:
+                here = traversal.clone(packed.owner.operation, {}).result
+                user.operands[0] = _unpack(b, here, b.shape(operand), order)

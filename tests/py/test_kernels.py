@@ -33,6 +33,19 @@ def test_matmul_with_weights_and_with_activations(shape, target):
     assert_close(transposed, product)
 
 
+def test_a_tied_embedding_is_stored_once(tmp_path):
+    table, ids = normal(1001, 200), np.array([0, 1000, 17])
+
+    def body(b, weight, ids):
+        tied = weight(table)
+        return [composites.matmul(b, composites.take(b, tied, [ids]), b.transpose(tied, [1, 0]))]
+
+    program = build_program(body, ids)
+    assert_close(program(ids)[0], table[ids].astype(np.float64) @ table.T)
+    program.save(tmp_path / "tied.tcx")
+    assert (tmp_path / "tied.tcx").stat().st_size < 1.2 * table.nbytes
+
+
 def test_matmul_with_every_size_dynamic():
     dynamic = {0: {0: "b", 1: "m", 2: "k"}, 1: {0: "b", 1: "k", 2: "n"}}
     examples = normal(2, 3, 4), normal(2, 4, 5)
