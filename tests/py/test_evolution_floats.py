@@ -219,6 +219,27 @@ def test_a_badly_scaled_matrix_meets_the_policy():
     Evolved(dense, *args, 3, may_fall_back=True).check(*args, 50_000)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_wide_matrices_take_the_folded_path(dtype):
+    x, b = random((2, 128), dtype)
+    rotation = np.linalg.qr(random((128, 128), np.float64))[0]
+    markov = np.abs(rotation) / np.abs(rotation).sum(axis=0)
+    evolved = Evolved(dense, x, rotation.astype(dtype), b, 3)
+    for w, offset in [(rotation, b), (markov, 0 * b), (0.85 * markov, b), (0.5 * rotation, b)]:
+        for n in (1, 33, 1000):
+            evolved.check(x, w.astype(dtype), offset, n)
+        assert np.isfinite(evolved(x, w.astype(dtype), offset, 100_000)).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_unstable_fixed_point_of_a_matrix(dtype):
+    w = np.array([[2, 1, 0], [1, 2, 0], [0, 0, 0.5]], dtype)
+    evolved = Evolved(dense, w[0], w, w[0], 3, may_fall_back=True)
+    for x, b in [([-1, -1, 1], [2, 2, 1]), ([1, -1, 1], [1, -1, 1])]:
+        for n in range(0, 130, 3):
+            evolved.check(np.array(x, dtype), w, np.array(b, dtype), n)
+
+
 def test_strict_keeps_float_loops_and_folds_integers():
     def both(x, count, a, n):
         for _ in range(n):

@@ -12,7 +12,7 @@ from tensorc.dialects.ops import OPS
 from tensorc.dialects.ops.contractions import parse_equation
 from tensorc.dialects.records import Kind
 from tensorc.dialects.types import F64
-from tensorc.passes.evolution import powers, terms
+from tensorc.passes.evolution import squaring, terms
 from tensorc.passes.evolution.systems import closure
 from tensorc.passes.evolution.terms import Term
 
@@ -23,7 +23,7 @@ OP = 8
 COSTLY = 8
 MATMUL = 0.25
 """One multiply-add of a contraction that reuses both operands."""
-WIDENED, PAIRED = 6, 40
+WIDENED, PAIRED = 6, 16
 """An op in float64 for a narrower type, and one in two float64, each with its error bound."""
 TOLERANCE = 1.05
 
@@ -75,7 +75,7 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
         return _evaluate(x.type.size, sizes)
 
     weight = 1 if not terms.is_wide(term) else PAIRED if term.dtype == F64 else WIDENED
-    products = 4 if weight == PAIRED else min(weight, 3)
+    products = 3 if weight == PAIRED else min(weight, 2)
     if term.name == "power":
         places = closure(term["places"])
         pairs = sum(first[1] == second[0] for first in places for second in places)
@@ -83,9 +83,10 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
     if term.name == "iterate":
         matrix, rows = size(term.args[1]), size(term)
         width = math.isqrt(matrix)
-        step = products * 2 * max(matrix, MATMUL * rows * width) + weight * (4 * OP + matrix + rows)
-        squarings = max((count // powers.TAIL).bit_length(), 1)
-        return squarings * (products * MATMUL * matrix * width + step) + powers.TAIL * step
+        tail = squaring.tail_length(term.shape)
+        step = (products + 2) * max(matrix / 2, MATMUL * rows * width) + weight * (4 * OP + rows)
+        square = (products * MATMUL * width + weight) * matrix + 2 * step
+        return (1 + ((count - 1) // tail).bit_length()) * square + min(count, tail) * step
     if term.name == "binomial":
         return int(term["order"]) * weight * (OP + size(term))
     kind = OPS[term.name].kind if term.name in OPS else None

@@ -14,14 +14,10 @@ from mlir import ir
 
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.types import F32, F64
-from tensorc.passes.evolution import linearity, powers, terms, wide
+from tensorc.passes.evolution import linearity, powers, squaring, terms, wide
 from tensorc.passes.evolution.systems import Entry
 from tensorc.passes.evolution.terms import Term
 from tensorc.passes.evolution.wide import Number, Plain
-
-MAX_GROWTH = 2**16
-"""Squaring multiplies an error by the count, which is counted up to here: the error of a longer
-loop grows with its count too."""
 
 
 class Emitter:
@@ -133,18 +129,18 @@ class Emitter:
         count, matrix, offset, start = term.args
         gain = None if terms.is_number(offset, 0) else self._wide(offset)
         numbers = self._numbers(term)
-        return powers.iterate(
+        return squaring.iterate(
             numbers, self._wide(matrix), gain, self._wide(start), self.value(count)
         )
 
     def _bound(self, term: Term) -> Value:
         b, loss = self._b, self._floats.loss
         own = b.apply("abs", self._wide(term)[0])
-        if term.name in ("power", "iterate"):
-            growth = b.cast(b.apply("min", b.add(self.value(term.args[0]), 1), MAX_GROWTH), F64)
-            if term.name == "iterate":
-                own = b.mul(self._iterated(term)[1], loss)
+        if term.name == "power":
+            growth = b.add(powers.growth(b, self.value(term.args[0])), 1)
             return b.add(b.mul(own, growth), self._floor)
+        if term.name == "iterate":
+            return b.add(self._iterated(term)[1], self._floor)
         sizes = [self._size(arg) for arg in term.args if arg.is_float and terms.is_wide(term)]
         if not sizes:
             return own

@@ -1,4 +1,4 @@
-"""IR for binomials, and for powers by repeated squaring, in any of the arithmetics."""
+"""IR for binomials, and for element-wise powers by repeated squaring, in any of the arithmetics."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tensorc.dialects import dims, types
+from tensorc.dialects import dims
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.types import F64, I64
 from tensorc.passes.evolution.systems import Entry, closure
@@ -14,8 +14,9 @@ from tensorc.passes.evolution.wide import Number, Plain
 
 U64 = np.dtype(np.uint64)
 
-TAIL = 8
-"""A dense matrix is applied this many times at most, in place of its last squarings."""
+MAX_GROWTH = 2**16
+"""Squaring multiplies an error by the count, which is counted up to here: the error of a longer
+loop grows with its count too."""
 
 
 class Binomials:
@@ -63,7 +64,7 @@ def sparse_power(
         return [x for place in places for x in numbers.padded(entries.get(place, zero), shape)]
 
     def unpack(values: Sequence[Value]) -> dict[Entry, Number]:
-        return dict(zip(places, _groups(values, numbers.parts), strict=True))
+        return dict(zip(places, groups(values, numbers.parts), strict=True))
 
     def times(left: Mapping[Entry, Number], right: Mapping[Entry, Number]) -> list[Value]:
         sums: dict[Entry, list[Number]] = {}
@@ -77,7 +78,7 @@ def sparse_power(
 
     def step(position: dims.Dim, values: list[Value]) -> list[Value]:
         squared = times(unpack(values), unpack(values))
-        is_set = _is_odd(b, b.apply("shr", count, b.from_dim(length - 1 - position)))
+        is_set = is_odd(b, b.apply("shr", count, b.from_dim(length - 1 - position)))
         return b.if_else(is_set, lambda: times(unpack(squared), matrix), lambda: squared)
 
     # The exponent of the nearest float is the bit length, or one more, which squares a 1.
@@ -87,50 +88,8 @@ def sparse_power(
     return unpack(b.for_loop(0, length, 1, pack(identity), step))
 
 
-def iterate(
-    numbers: Plain, matrix: Number, offset: Number | None, rows: Number, count: Value
-) -> tuple[Number, Value | None]:
-    """`rows = rows @ matrix + offset`, `count` times. For floats, also a bound on each row's sums
-    of magnitudes, scaled by the worst cancellation in a squaring."""
-    b = numbers.b
-    is_float = types.is_float(numbers.dtype)
-    shapes = [b.shape(x[0]) for x in (matrix, rows, rows)]
-
-    def product(x: Number, y: Number) -> Number:
-        return numbers.sum("tc.contract", [x, y], equation="ik,kj->ij")
-
-    def advance(x: Number, matrix: Number, *offset: Number) -> Number:
-        return functools.reduce(numbers.add, offset, product(x, matrix))
-
-    def pack(*state: Number) -> list[Value]:
-        return [x for pair in zip(state, shapes, strict=False) for x in numbers.padded(*pair)]
-
-    def halve(values: list[Value]) -> list[Value]:
-        left, loss, *parts = values
-        matrix, rows, *offset = _groups(parts, numbers.parts)
-        rows = tuple(
-            b.if_else(_is_odd(b, left), lambda: advance(rows, matrix, *offset), lambda: rows)
-        )
-        squared = product(matrix, matrix)
-        if is_float:
-            before, after = peak(b, matrix[0]), peak(b, squared[0])
-            loss = b.apply("max", loss, b.div(b.mul(before, before), b.apply("max", after, 1)))
-        doubled = [advance(x, matrix, x) for x in offset]
-        return [b.apply("shr", left, 1), loss, *pack(squared, rows, *doubled)]
-
-    initial = [count, b.constant(1, F64), *pack(matrix, rows, *([offset] if offset else []))]
-    left, loss, *parts = b.while_loop(initial, lambda x: b.apply("lt", TAIL, x[0]), halve)
-    matrix, rows, *last_offset = _groups(parts, numbers.parts)
-
-    def finish(_: dims.Dim, values: list[Value]) -> list[Value]:
-        size, *rows = values
-        if is_float:
-            size = b.contract(size, b.apply("abs", matrix[0]), "ik,kj->ij")
-            size = functools.reduce(b.add, [b.apply("abs", x[0]) for x in last_offset], size)
-        return [size, *advance(tuple(rows), matrix, *last_offset)]
-
-    size, *result = b.for_loop(0, b.dim(left), 1, [b.apply("abs", rows[0]), *rows], finish)
-    return tuple(result), (b.mul(size, loss) if is_float else None)
+def growth(b: Builder, count: Value) -> Value:
+    return b.cast(b.apply("min", count, MAX_GROWTH), F64)
 
 
 def peak(b: Builder, x: Value) -> Value:
@@ -138,9 +97,9 @@ def peak(b: Builder, x: Value) -> Value:
     return b.reduce("max", b.apply("abs", x), range(b.rank(x)))
 
 
-def _is_odd(b: Builder, x: Value) -> Value:
+def is_odd(b: Builder, x: Value) -> Value:
     return b.apply("eq", b.apply("and", x, 1), 1)
 
 
-def _groups(values: Sequence[Value], size: int) -> list[Number]:
+def groups(values: Sequence[Value], size: int) -> list[Number]:
     return [tuple(values[first : first + size]) for first in range(0, len(values), size)]
