@@ -149,14 +149,14 @@ class _Join:
             except Exception as error:
                 if error is self._trace.raised:
                     raise _Raises(not self._sides, error) from None
-                raise
+                raise frames.located(error)  # noqa: B904
             return _Side(block, scope, {place: place.get() for place in scope.journal})
 
     def _plan(self, place: Place, left: Any, right: Any) -> Callable[[], Any]:
         """Ask for the results that `place` needs. Returns what makes its value from them."""
         for side in (left, right):
             if isinstance(side, Unavailable):
-                return lambda: side  # noqa: B023
+                return lambda: side
         if isinstance(place, Storage):
             result = self._results[place] = _Result(Form("array", place.dtype), (place, place))
             return lambda: result.tracer
@@ -203,6 +203,8 @@ class _Join:
         return make
 
     def _merge(self, left: Any, right: Any) -> Callable[[], Any]:
+        if left is right:
+            return lambda: left
         wanted: dict[Path, _Result] = {}
         base = right if left is NOTHING else left
         if left is NOTHING or right is NOTHING:
@@ -217,6 +219,10 @@ class _Join:
         def make() -> Any:
             chosen = structures.replaced(base, {path: r.tracer for path, r in wanted.items()})
             structures.note_choice(chosen, left, right, self._loops)
+            for _, leaf in structures.leaves(chosen):
+                if structures.is_inner(leaf):
+                    # Both sides made the same view or size, so it depends on neither.
+                    leaf.scope = self._trace.scope
             return chosen
 
         return make

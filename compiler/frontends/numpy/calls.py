@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import weakref
-from collections.abc import Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,9 +22,7 @@ from tensorc.frontends.numpy import (
 )
 from tensorc.frontends.numpy.places import Contents, variables
 from tensorc.frontends.numpy.tracers import Tracer
-
-WATCH_DEPTH = 4
-"""How far from a function with no source text its side effects are looked for."""
+from tensorc.frontends.numpy.watching import watching
 
 # Their functions change nothing but the containers and objects passed to them.
 _TAME_MODULES = {
@@ -38,13 +34,8 @@ _WITH_EFFECTS |= {"save", "savez", "savez_compressed", "savetxt"}
 _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, slice, type, np.generic, np.dtype)
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"}
 _MUTATORS |= {"update", "setdefault", "add", "discard", "setattr", "delattr", "setitem"}
-_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 
 _rewritten: dict[int, CodeType | None] = {}
-
-
-def _is_users_function(function: Any) -> bool:
-    return isinstance(function, FunctionType) and frames.is_users(function.__code__.co_filename)
 
 
 def is_users_instance(value: Any) -> bool:
@@ -54,7 +45,7 @@ def is_users_instance(value: Any) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_users_class(cls: type) -> bool:
     members = (member for base in cls.__mro__ for member in vars(base).values())
-    return any(_is_users_function(getattr(member, "fget", member)) for member in members)
+    return any(frames.is_users_function(getattr(member, "fget", member)) for member in members)
 
 
 def _converted(function: FunctionType) -> FunctionType | None:
@@ -75,13 +66,13 @@ def _converted(function: FunctionType) -> FunctionType | None:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if _is_users_function(function):
+    if frames.is_users_function(function):
         converted = _converted(function)
-        with _watching([] if converted else [function, *args, *kwargs.values()]):
+        with watching([] if converted else [function, *args, *kwargs.values()]):
             return (converted or function)(*args, **kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, *function.args, *args, **(function.keywords | kwargs))
-    if isinstance(function, MethodType) and _is_users_function(function.__func__):
+    if isinstance(function, MethodType) and frames.is_users_function(function.__func__):
         return call(function.__func__, function.__self__, *args, **kwargs)
     if isinstance(function, np.ufunc):
         ufuncs.register_special(function)
@@ -129,12 +120,12 @@ def _call_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             _may_change(argument, name)
     if name in ("map", "filter", "reduce", "starmap") and args:
         args = (functools.partial(call, args[0]), *args[1:]) if args[0] else args
-    if _is_users_function(kwargs.get("key")):
+    if frames.is_users_function(kwargs.get("key")):
         kwargs["key"] = functools.partial(call, kwargs["key"])
     if name == "print":
         return _print(*args, **kwargs)
     wrapped = getattr(function, "__wrapped__", None)
-    with _watching([wrapped] if _is_users_function(wrapped) else []):
+    with watching([wrapped] if frames.is_users_function(wrapped) else []):
         if is_tame or any(map(operands.is_traced, dispatch.leaves((args, kwargs)))):
             return function(*args, **kwargs)
         with frames.here():
@@ -164,59 +155,3 @@ def _check_seeded(function: Any, owner: Any, arguments: list[Any]) -> None:
             "random numbers would be drawn once, while tracing; pass them in as an input, or "
             "draw them from np.random.default_rng(seed) made inside the function"
         )
-
-
-def _reachable(value: Any, depth: int, seen: dict[int, Any]) -> None:
-    """Journal the Python state that code with no source text could change through `value`."""
-    if id(value) in seen or isinstance(value, (Tracer, ModuleType, *_IMMUTABLE[:4], type)):
-        return
-    seen[id(value)] = value
-    trace = session.current()
-    inner: list[Any] = []
-    if _is_users_function(value):
-        codes = (value.__code__, *source.nested_code(value.__code__))
-        trace.touch(Contents(value.__globals__))
-        inner += [value.__globals__.get(name) for code in codes for name in code.co_names]
-        inner += [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
-        for variable in variables(value):
-            trace.touch(variable)
-            inner.append(variable.get())
-    elif isinstance(value, tuple):
-        inner += value
-    elif isinstance(value, MethodType):
-        inner += [value.__func__, value.__self__]
-    elif isinstance(value, (Iterator, *_GENERATORS)):
-        if not trace.is_local(value):
-            trace.side_effect(f"using a {type(value).__name__}")
-    elif Contents.can_hold(value) and not isinstance(value, BuiltinFunctionType | np.ufunc):
-        trace.touch(Contents(value))
-        items = Contents(value).get()
-        inner += items.values() if isinstance(items, dict) else items
-    for item in inner if depth else ():
-        _reachable(item, depth - 1, seen)
-
-
-@contextlib.contextmanager
-def _watching(roots: list[Any]) -> Iterator[None]:
-    """Run code that cannot be rewritten, with the real arrays that it can reach read-only."""
-    trace = session.current()
-    seen: dict[int, Any] = {}
-    for root in roots:
-        _reachable(root, WATCH_DEPTH, seen)
-    arrays = [x for x in seen.values() if isinstance(x, np.ndarray) and x.flags.writeable]
-    # NumPy lets these be made writable again, owners first.
-    locked = [x for x in arrays if x.flags.owndata]
-    locked += [x for x in arrays if isinstance(x.base, np.ndarray) and _is_unlockable(x.base)]
-    before, trace.is_without_source = trace.is_without_source, bool(roots)
-    for array in locked:
-        array.flags.writeable = False
-    try:
-        yield
-    finally:
-        trace.is_without_source = before
-        for array in locked:
-            array.flags.writeable = True
-
-
-def _is_unlockable(base: np.ndarray[Any, Any]) -> bool:
-    return base.flags.owndata and base.flags.writeable

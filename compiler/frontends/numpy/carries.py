@@ -179,7 +179,7 @@ class Loop:
                 if place.scope.is_open and not isinstance(place.content, Unavailable):
                     self._stores[place] = None
             elif place is not None and (key in variables or isinstance(place, Contents)):
-                found = operands.form_of(dict(structures.leaves(place.get())).get(path))
+                found = operands.form_of(structures.find(place.get(), path))
                 if found is not None and found.kind == kind:
                     self._leaves[place, path] = None
 
@@ -260,7 +260,11 @@ class Loop:
             start = starts[place]
             if isinstance(place, Storage) or end is NOTHING or end is start:
                 continue
-            if _has_no_value(end) or (_has_no_value(start) and not self._output(place, end, op)):
+            if isinstance(start, Provisional) and not _has_no_value(end):
+                raise Irregular(f"{place.name} may be unassigned when this loop starts")
+            if place in self._lost:
+                self._ends[place] = self._lost[place]
+            elif _has_no_value(end) or (_has_no_value(start) and not self._output(place, end, op)):
                 self._lose(place, end, is_read=not _has_no_value(start))
             elif not _has_no_value(start):
                 for path, before, after in structures.differences(start, end):
@@ -407,15 +411,3 @@ class Loop:
                 return slot.end
             return forms.wrapped(value, operands.form(slot.end), [slot.end])
         return forms.wrapped(value, slot.form, [slot.initial, slot.end])
-
-
-def settle(places: Sequence[Place]) -> None:
-    """Check now that variables which a loop may read and assign have been assigned."""
-    for place in places:
-        if isinstance(place.get(), Provisional):
-            session.current().assign(place, assigned_value(place.get()))
-
-
-def assigned_value(variable: Provisional) -> Any:
-    operands.require(variable.is_assigned, f"{variable.name} is read before it is assigned")
-    return variable.value

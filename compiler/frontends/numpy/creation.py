@@ -132,7 +132,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     fill = operands.operand(fill_value)
     dtype = operands.form(fill).dtype if dtype is None else np.dtype(dtype)
     if is_static(sizes) and not operands.is_traced(fill):
-        known = fill.python_value("") if isinstance(fill, Array) else fill
+        known = fill.known() if isinstance(fill, Array) else fill
         filled = np.broadcast_to(np.full(np.shape(known), known, dtype), sizes)
         return operands.new_array(Constant(filled), is_c_order=True)
     for size in sizes:

@@ -131,7 +131,7 @@ def _run(function: Any, handler: Handler, args: Any, kwargs: dict[str, Any]) -> 
     except TypeError as problem:
         supported = ", ".join(signature.parameters)
         raise frames.refusal(f"{name_of(function)} takes ({supported}) here: {problem}") from None
-    arrays = _arrays((args, kwargs))
+    arrays = _arrays((args, kwargs)) if handler.keeps_order else []
     found = handler.run(*args, **kwargs)
     if out is not None:
         return _store(function, found, operands.operand(out))
@@ -161,7 +161,7 @@ def _store(function: Any, found: Any, out: Any) -> Any:
 def fold(function: Any, args: Any, kwargs: Any) -> Any:
     """Call the real `function` on operands that are all known."""
     arrays = {id(x): x for x in _arrays((args, kwargs))}
-    real = {key: array.python_value("") for key, array in arrays.items()}
+    real = {key: array.known() for key, array in arrays.items()}
 
     def unwrapped(value: Any) -> Any:
         value = operands.capture(value) if isinstance(value, np.ndarray) else value
@@ -207,7 +207,7 @@ def _stand_in(function: Any, args: Any, kwargs: Any) -> Any:
     name = name_of(function)
     traced = filter(operands.is_traced, leaves((args, kwargs)))
     loops = trace.loops_behind([value.emit() for value in traced])
-    if loops and not loops <= trace.unrolled.keys():
+    if loops and not loops <= trace.unrolled:
         raise NeedsPython(f"{name} is supported only on known values", loops)
     trace.unsupported.setdefault(name, frames.here())
 

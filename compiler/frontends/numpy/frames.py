@@ -7,14 +7,14 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FrameType
-from typing import TypeAlias
+from types import CodeType, FrameType, FunctionType
+from typing import TypeAlias, TypeGuard
 
 import ml_dtypes
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects.diagnostics import LocatedError
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError
 
 Site: TypeAlias = tuple[tuple[int, int], ...]
 """A place in the user's program, with the calls that led there."""
@@ -36,6 +36,10 @@ def is_users(filename: str) -> bool:
     if filename.startswith(_LIBRARIES):
         return False
     return not filename.startswith(_STANDARD) or "-packages" in filename
+
+
+def is_users_function(function: object) -> TypeGuard[FunctionType]:
+    return isinstance(function, FunctionType) and is_users(function.__code__.co_filename)
 
 
 def _user_frames() -> Iterator[FrameType]:
@@ -80,6 +84,18 @@ def origin(error: BaseException) -> ir.Location:
 
 def summary(error: BaseException) -> str:
     return traceback.format_exception_only(error)[-1].strip()
+
+
+def located(error: Exception) -> CompileError:
+    """`error` as a compile error, which the user's own `except` clauses let pass."""
+    if isinstance(error, CompileError):
+        return error
+    reason = str(error) if isinstance(error, InvalidOp) else summary(error)
+    if isinstance(error, RecursionError):
+        reason = "recursion does not end while tracing; use a loop where a traced value ends it"
+    found = LocatedError(origin(error), reason)
+    found.__cause__ = error
+    return found
 
 
 def refusal(reason: str) -> LocatedError:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorc.dialects.diagnostics import CompileError
-from tensorc.frontends.numpy import branches, calls, carries, frames, iterables, loops, operands
+from tensorc.frontends.numpy import branches, calls, frames, iterables, loops, operands
 from tensorc.frontends.numpy import session as sessions
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.calls import call
@@ -46,7 +46,8 @@ def variable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return operands.capture(value)
     if isinstance(value, Provisional):
-        return carries.assigned_value(value)
+        operands.require(value.is_assigned, f"{value.name} is read before it is assigned")
+        return value.value
     if isinstance(value, Unavailable):
         raise NeedsPython(value.reason, value.loops)
     if value is NOTHING:

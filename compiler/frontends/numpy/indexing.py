@@ -40,7 +40,7 @@ def _item(item: Any) -> list[Any]:
     if form.dtype.kind not in "iub" or (form.dtype == BOOL and not form.shape):
         raise IndexError(f"an index is an integer, a slice or an array of integers, not {form}")
     if form.dtype == BOOL and operands.is_traced(item):
-        item.python_value("indexing with a mask, whose result's shape depends on the data,")
+        item.python_value("indexing with a mask", "its result has no fixed shape, so use np.where")
     return [item]
 
 
@@ -159,7 +159,7 @@ def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> 
         value = dispatch.invoke(np.array, value, dtype)
     value = operands.operand(value)
     if not operands.is_traced(value) and is_static(shape):
-        known = value.python_value("") if isinstance(value, Array) else value
+        known = value.known() if isinstance(value, Array) else value
         filled = np.empty(np.shape(known), dtype)
         filled[...] = known if is_basic or operands.is_python(known) else np.asarray(known)
         while filled.ndim > len(shape) and len(filled) == 1:

@@ -36,27 +36,26 @@ def assigned(nodes: Sequence[ast.AST]) -> Names:
 
 
 def _read(*nodes: ast.AST | None) -> Names:
-    names = set()
-    for node in (inner for outer in nodes if outer for inner in ast.walk(outer)):
-        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            names.add(node.target.id)
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+    """The variables of the enclosing scope that `nodes` may read or declare nonlocal."""
+    names: set[str] = set()
+    for node in filter(None, nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, ast.Nonlocal):
+            names.update(node.names)
+        inner = _read(*ast.iter_child_nodes(node))
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            parameters = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+            inner -= (assigned(body) | parameters) - _declared(own_nodes(body))
+            inner |= _read(node.args, *getattr(node, "decorator_list", ()))
+        elif generators := getattr(node, "generators", None):
+            inner -= _overwritten(generator.target for generator in generators)
+            inner |= _read(generators[0].iter)
+        names |= inner
     return frozenset(names)
-
-
-def _mentioned(node: ast.AST) -> Names:
-    return _read(node).union(*(n.names for n in ast.walk(node) if isinstance(n, ast.Nonlocal)))
-
-
-def _free(node: ast.AST) -> Names:
-    """The outer variables that a nested function, class or generator may use."""
-    if not isinstance(node, ast.FunctionDef | ast.Lambda):
-        return _mentioned(node)
-    body = node.body if isinstance(node.body, list) else [node.body]
-    local = assigned(body) | {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
-    declared = (inner.names for inner in own_nodes(body) if isinstance(inner, ast.Nonlocal))
-    return (_mentioned(node) - local).union(*declared)
 
 
 def always_live(body: Sequence[ast.stmt]) -> Names:
@@ -66,11 +65,11 @@ def always_live(body: Sequence[ast.stmt]) -> Names:
     names: set[str] = set()
     for node in inside:
         if isinstance(node, ast.Try | ast.TryStar):
-            return _read(*body).union(*map(_mentioned, body), _declared(inside))
+            return _read(*body)
         if isinstance(node, DEFINITIONS) or (
             isinstance(node, ast.GeneratorExp) and node not in consumed
         ):
-            names |= _free(node)
+            names |= _read(node)
     return frozenset(names) | _declared(inside)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from mlir import ir
 
 from tensorc.dialects.diagnostics import LocatedError
-from tensorc.frontends.numpy import carries, frames, operands, session
+from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.branches import branch
 from tensorc.frontends.numpy.carries import Irregular, Loop, Step, Trips
 from tensorc.frontends.numpy.frames import Site
@@ -103,7 +103,6 @@ def _roll(trips: Trips, live: Sequence[Place], dead: Sequence[Place], peeled: in
     trace = session.current()
     if trips.is_entered() is False:
         return
-    carries.settle(live)
     try:
         results = Loop(trips, live, dead).run()
     except Irregular as problem:
@@ -147,12 +146,12 @@ def _kept_as_loop(
         with frames.here(), trace.attempt([*assigned.live, *assigned.dead]):
             roll()
     except Exception as error:
-        loops = error.loops - trace.unrolled.keys() if isinstance(error, NeedsPython) else None
-        if not can_unroll or (loops and site not in loops) or isinstance(error, RecursionError):
-            raise
+        loops = error.loops - trace.unrolled if isinstance(error, NeedsPython) else None
+        problem = frames.located(error)
+        if not can_unroll or (loops and site not in loops):
+            raise problem  # noqa: B904
         # Whatever went wrong, the unrolled loop is what Python would have run.
-        is_ours = isinstance(error, LocatedError)
-        trace.unrolled[site] = getattr(error, "reason", "") if is_ours else frames.summary(error)
+        trace.unrolled.add(site)
         _note_detour()
         return False
     return True
@@ -188,7 +187,8 @@ def for_loop(sequence: Iterable[Any], body: Callable[[Any], object], assigned: A
             if _kept_as_loop(site, assigned, count is not None and count <= MAX_UNROLLED, roll):
                 return
         except LocatedError as error:
-            if count is None or count <= MAX_UNROLLED or isinstance(error, NeedsPython):
+            needs_others = isinstance(error, NeedsPython) and site not in error.loops
+            if count is None or count <= MAX_UNROLLED or needs_others:
                 raise
             limit = f"{count} trips are above the limit of {MAX_UNROLLED} for unrolling"
             raise LocatedError(error.location, f"{error.reason} ({limit})") from None

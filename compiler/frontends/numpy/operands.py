@@ -66,7 +66,7 @@ def capture(array: types.Array) -> Array:
     # Code without source text can change a real array between two uses, unseen.
     may_change = trace.is_without_source and array.flags.writeable
     found: Array | None = trace.captured.get(id(array), (None, None))[1]
-    if found is None or (may_change and found.python_value("").tobytes() != array.tobytes()):
+    if found is None or (may_change and found.known().tobytes() != array.tobytes()):
         snapshot = np.array(array) if may_change else np.asarray(array)
         found = Array(Storage(Constant(snapshot, is_captured=True), "a captured array"))
         found.scope = found.storage.scope = trace.root

@@ -78,10 +78,10 @@ class Lessons:
 
 
 class Session:
-    def __init__(self, b: Builder, model: Model, unrolled: dict[Site, str]) -> None:
+    def __init__(self, b: Builder, model: Model, unrolled: set[Site]) -> None:
         self.b, self.model = b, model
         self.unrolled = unrolled
-        """The loops to unroll, and why. It outlives a trace that has to start again."""
+        """The loops to unroll. The set outlives a trace that has to start again."""
         self.unrolled_trips = 0
         self.can_unroll: dict[Site, bool] = {}
         self.breaking: set[Site] = set()
@@ -96,8 +96,10 @@ class Session:
         self.clock = itertools.count(1)
         self.captured: dict[int, tuple[Any, Any]] = {}
         self.unsupported: dict[str, ir.Location] = {}
+        self.changed_at: dict[Place, ir.Location] = {}
         self.example_sizes: dict[Any, int] = {}
-        self.is_without_source = False
+        self.watched: tuple[Scope, set[int]] | None = None
+        """While code without source text runs: its scope, and the objects that it began with."""
         self.is_describing = False
         """Whether the text being made is only for people to read."""
         self.raised: BaseException | None = None
@@ -106,6 +108,10 @@ class Session:
         self._ambiguous: dict[int, tuple[Any, frozenset[Site]]] = {}
         # Constants go before this op, where every region sees them and no retrace erases them.
         self.anchor: ir.Operation = b.constant(False).owner.operation
+
+    @property
+    def is_without_source(self) -> bool:
+        return self.watched is not None
 
     @contextlib.contextmanager
     def activated(self) -> Iterator[None]:
@@ -154,8 +160,8 @@ class Session:
 
     # Python objects
 
-    def note_birth(self, thing: Any) -> None:
-        self._births.setdefault(id(thing), (thing, self.scope))
+    def note_birth(self, thing: Any, scope: Scope | None = None) -> None:
+        self._births.setdefault(id(thing), (thing, scope or self.scope))
 
     def birthplace(self, thing: Any) -> Scope | None:
         """The scope in which the traced code made `thing`, if it did."""
@@ -175,6 +181,8 @@ class Session:
         """Call before `place` may change."""
         if place not in self.scope.journal and not self.is_local(place.owner):
             self.scope.journal[place] = place.get()
+            if isinstance(place, Contents):
+                self.changed_at[place] = frames.here()
 
     def assign(self, place: Place, value: Any) -> None:
         self.touch(place)

@@ -27,6 +27,9 @@ from tensorc.frontends.numpy import frames, session
 from tensorc.frontends.numpy.places import Place, Unavailable
 from tensorc.frontends.numpy.session import NeedsPython
 
+MAX_PATCHED = 2**16
+"""A constant with this many elements is no longer copied to write a part of it while tracing."""
+
 
 class Constant:
     """Contents known while tracing. They enter the IR once, and only if an op reads them."""
@@ -235,7 +238,8 @@ class View:
     def write(self, storage: Storage, part: Content) -> None:
         windows = [n for n, step in enumerate(self.steps) if isinstance(step, Window)]
         sources = [storage.read()] if windows else []
-        if windows and not (isinstance(part, Constant) and self.is_static):
+        is_known = isinstance(part, Constant) and self.is_static
+        if windows and not (is_known and dims.is_within(dims.product(storage.shape), MAX_PATCHED)):
             sources = [emitted(sources[0])]
         for step in self.steps[: max(windows, default=0)]:
             sources.append(_read(step, sources[-1]))

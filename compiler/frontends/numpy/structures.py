@@ -39,6 +39,13 @@ def fetch(value: Any, path: Path) -> Any:
     return operands.capture(value) if isinstance(value, np.ndarray) else value
 
 
+def find(value: Any, path: Path) -> Any:
+    """`fetch`, or None if `value` has no such path."""
+    for key in path:
+        value = value[key] if key in (keys(value) or ()) else None
+    return value
+
+
 def is_same(left: Any, right: Any) -> bool:
     """Whether no code could tell two leaves apart."""
     if left is right:

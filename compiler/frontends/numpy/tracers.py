@@ -56,6 +56,8 @@ COMPARISONS = {
 }
 UNARY_OPERATORS = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
+_MAKE_STATIC = "name the input in static=, or compute with arrays instead"
+
 # These methods take the arguments of the NumPy function of the same name.
 _LIKE_FUNCTIONS = {
     *("all", "any", "argmax", "argmin", "clip", "conj", "conjugate", "cumprod", "cumsum"),
@@ -86,12 +88,11 @@ class Tracer:
         """The current value, as a tensor."""
         raise NotImplementedError
 
-    def python_value(self, need: str) -> Any:
+    def python_value(self, need: str, advice: str = _MAKE_STATIC) -> Any:
         """The value itself, for Python's `need`; an error if only run time knows it."""
         with frames.here():
             loops = session.current().loops_behind([self.emit()])
-        advice = "name the input in static=, or compute with arrays instead"
-        if session.current().is_without_source:
+        if session.current().is_without_source and advice == _MAKE_STATIC:
             advice = (
                 "this function has no source text to rewrite, so use tc.cond, tc.fori_loop, "
                 "tc.while_loop and np.* functions of the inputs, or define it in a file"
@@ -330,9 +331,14 @@ class Array(NumpyValue):
             raise ValueError("assignment destination is read-only")
         self.layout.write(self.storage, content)
 
-    def python_value(self, need: str) -> Any:
+    def python_value(self, need: str, advice: str = _MAKE_STATIC) -> Any:
+        return self.known() if self.is_known else super().python_value(need, advice)
+
+    def known(self) -> types.Array:
+        """The elements of an array that `is_known`, read-only."""
         content = self.content()
-        return content.array if isinstance(content, Constant) else super().python_value(need)
+        assert isinstance(content, Constant)
+        return content.array
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dispatch.invoke(operator.setitem, self, key, value)

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.builder import Builder
-from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, describe_location
+from tensorc.dialects.diagnostics import LocatedError, describe_location
 from tensorc.dialects.model import Model
 from tensorc.frontends.examples import Examples, Leaf, Request
 from tensorc.frontends.numpy import calls, frames, operands, structures
@@ -25,20 +25,20 @@ from tensorc.runtime.signature import Signature
 def trace(function: Callable[..., Any], request: Request) -> Model:
     """The model that computes `function`, for inputs like those of `request`."""
     examples = Examples(function, request)
-    unrolled: dict[Site, str] = {}
+    unrolled: set[Site] = set()
     while True:
         try:
             return _Trace(function, examples, unrolled).run()
         except NeedsPython as need:
             # Python needs what a loop computed, so that loop is unrolled in the next trace.
-            if need.loops <= unrolled.keys():
+            if need.loops <= unrolled:
                 raise LocatedError(need.location, need.reason) from None
-            unrolled |= dict.fromkeys(need.loops, need.reason)
+            unrolled |= need.loops
 
 
 class _Trace:
     def __init__(
-        self, function: Callable[..., Any], examples: Examples, unrolled: dict[Site, str]
+        self, function: Callable[..., Any], examples: Examples, unrolled: set[Site]
     ) -> None:
         self._function, self._examples, self._unrolled = function, examples, unrolled
         self._model = Model()
@@ -60,9 +60,7 @@ class _Trace:
                 found = self._call(trace, arguments)
             except Exception as error:
                 _report_unsupported(trace)
-                if isinstance(error, CompileError):
-                    raise
-                raise LocatedError(frames.origin(error), _explain(error)) from error
+                raise frames.located(error)  # noqa: B904
             finally:
                 for place, value in trace.root.journal.items():
                     if not isinstance(place, Storage):
@@ -146,24 +144,17 @@ def _check_nothing_escapes(trace: Session) -> None:
     for place, before in trace.root.journal.items():
         if isinstance(place, Storage):
             continue
-        for path, _, after in structures.differences(before, place.get()):
-            if any(isinstance(leaf, Tracer) for _, leaf in structures.leaves(after)):
-                where = place.name
-                if isinstance(place, Contents) and path:
-                    where = f"{path[0]!r} of {where}"
+        for path, old, new in structures.differences(before, place.get()):
+            # A constant that is only cached there is lost, and no call can tell.
+            is_state = operands.form_of(old) and operands.form_of(new)
+            if is_state or any(operands.is_traced(leaf) for _, leaf in structures.leaves(new)):
+                is_item = isinstance(place, Contents) and path
+                where = f"{path[0]!r} of {place.name}" if is_item else place.name
                 raise LocatedError(
-                    ir.Location.current,
-                    f"the function stores a traced value in {where}, which outlives the call; "
-                    "return the value, or write into an input array",
+                    trace.changed_at.get(place, ir.Location.current),
+                    f"the function assigns {where}, which outlives the call, and a compiled "
+                    "program keeps no Python state; return the value, or write into an input array",
                 )
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, InvalidOp):
-        return str(error)
-    if isinstance(error, RecursionError):
-        return "recursion does not end while tracing; use a loop where a traced value ends it"
-    return frames.summary(error)
 
 
 def _report_unsupported(trace: Session) -> None:
