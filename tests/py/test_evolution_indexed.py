@@ -151,6 +151,19 @@ def test_an_index_that_counts_from_the_end_takes_the_loop():
     Evolved(between, a, 0, 1, may_fall_back=True).check(a, -7, 30)
 
 
+def test_a_read_in_a_branch_never_taken_stays_in_the_loop():
+    def last_square(a, n):
+        last = a[0]
+        for i in range(n):
+            last = a[i * i] if i < a[0, 0] else a[1]
+        return last
+
+    a = np.zeros((ROWS, 6), np.int64)
+    evolved = Evolved(last_square, a, 3, compiled=False)
+    assert "left the loop" not in evolved.remarks[0]
+    evolved.check(a, 1000)
+
+
 def test_overlapping_windows_stay_in_order():
     def smear(a, n):
         for i in range(n):

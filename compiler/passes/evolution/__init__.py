@@ -7,10 +7,10 @@ float policy are in docs/tensor-evolution.md.
 from mlir import ir
 
 from tensorc.dialects import model
-from tensorc.passes.evolution.driver import Evolution, describe
+from tensorc.passes.evolution.driver import Evolution, describe, keep_loops
 from tensorc.passes.evolution.rerolling import reroll_function
 
-__all__ = ["describe", "evolve", "reroll"]
+__all__ = ["describe", "evolve", "keep_loops", "reroll"]
 
 
 def evolve(module: ir.Module, strict: bool) -> None:

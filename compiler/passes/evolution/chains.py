@@ -46,7 +46,7 @@ class Chains:
         if term.name == "tc.from_index":
             offsets = self._of_dim(term["value"][0])
             return None if offsets is None else list(map(terms.index, offsets))
-        if self._has_moving_params(term):
+        if self._loop.moves_params(term):
             return None
         if term.name == "binomial":
             return self._of_binomial(term)
@@ -62,10 +62,6 @@ class Chains:
         if term.name in linearity.PRODUCTS and term.dtype.kind != "b":
             return self._of_product(term)
         return None
-
-    def _has_moving_params(self, term: Term) -> bool:
-        lists = [value for value in term.params.values() if isinstance(value, tuple)]
-        return any(isinstance(n, dims.Expr) and self._loop.moves(n) for ns in lists for n in ns)
 
     def _operand_by_operand(
         self,
@@ -144,7 +140,7 @@ class Chains:
             return [term]
         if term.name == "rec":
             return list(term.args) if term["combiner"] == "mul" else None
-        if self._has_moving_params(term) or term.dtype.kind == "b":
+        if self._loop.moves_params(term) or term.dtype.kind == "b":
             return None
         if term.name == "tc.exp":
             return _each("tc.exp", self.additive(term.args[0]))

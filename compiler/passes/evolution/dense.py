@@ -44,8 +44,7 @@ def _split(next: Term, carries: Sequence[Term], loop: Loop) -> tuple[Term, Term]
         if not loop.varies(term):
             return terms.zeros_like(term), term
         group = linearity.linear_operands(term, loop.varies)
-        is_moving = any(map(loop.moves, term.params.get("starts", ())))
-        if group is None or is_moving:
+        if group is None or loop.moves_params(term):
             if term.name.startswith("tc.") and set(carries) & set(terms.walk(term)):
                 raise Declined(f"{term.name} is not linear with invariant coefficients", term)
             raise Declined("a linear recurrence has an input that changes from trip to trip", next)

@@ -1,18 +1,19 @@
 """Visits each loop, outer ones first, applies what the analysis allows and says what it did."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Mapping
 
 from mlir import ir
 
 from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import describe_location
-from tensorc.passes.evolution import folding, partial, whiles
+from tensorc.passes.evolution import constants, folding, partial, whiles
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.folding import Guard
 from tensorc.passes.evolution.notation import show, show_dim
 from tensorc.passes.evolution.reader import Reader
-from tensorc.passes.evolution.terms import Declined
+from tensorc.passes.evolution.terms import Declined, Term
 
 _WAITING = "tc.waiting"
 _EVOLVED = "tc.evolved"
@@ -36,10 +37,17 @@ def _describe_loop(op: ir.Operation) -> list[str]:
     except Declined as problem:
         return [f"unknown: {problem}"]
     lines = [
-        f"carry{n} = {show(found.sequence) if found.sequence else f'unknown: {found.problem}'}"
-        for n, found in enumerate(analysis.outcomes.values())
+        show({f"carry{n}": x.sequence}) if x.sequence else f"carry{n} = unknown: {x.problem}"
+        for n, x in enumerate(analysis.outcomes.values())
     ]
     return [*lines, f"trips = {show_dim(analysis.loop.trips)}"]
+
+
+def keep_loops(module: ir.Module) -> None:
+    """Mark every loop, so that tensor evolution leaves it as it is."""
+    for function in model.entry_points(module):
+        for loop in _loops(function):
+            loop.attributes[_EVOLVED] = ir.UnitAttr.get()
 
 
 class Evolution:
@@ -57,15 +65,15 @@ class Evolution:
             while waiting := next((x for x in _loops(function) if _WAITING in x.attributes), None):
                 del waiting.attributes[_WAITING]
                 self._visit(waiting)
-            for loop in _loops(function):
-                loop.attributes[_EVOLVED] = ir.UnitAttr.get()
+        keep_loops(self._module)
 
     def _visit(self, op: ir.Operation) -> None:
         place = describe_location(op.location)
         notes: list[str] = []
         try:
             if op.name == "scf.while":
-                op = whiles.to_counted_loop(Builder(), op)
+                op, is_guarded = whiles.to_counted_loop(Builder(), op)
+                notes += ["the while is kept for a counter that could wrap"] if is_guarded else []
             verdict = self._transform(op, notes)
         except Declined as problem:
             verdict = f"loop stays: {_explain(problem)}"
@@ -76,11 +84,18 @@ class Evolution:
         reader = Reader(op, b)
         return b, reader, Analysis(op, reader, self._strict)
 
+    def _plan(self, b: Builder, op: ir.Operation, analysis: Analysis) -> folding.Plan | None:
+        if isinstance(analysis.loop.trips, int):
+            with contextlib.suppress(Declined):
+                plan = folding.plan(op, analysis, weigh_costs=False)
+                return plan and constants.as_constants(b, plan)
+        return folding.plan(op, analysis, self._weigh_costs)
+
     def _transform(self, op: ir.Operation, notes: list[str]) -> str:
         b, reader, analysis = self._analyse(op)
         if _problem(op, analysis) and (positions := partial.find_positions(analysis)):
             partial.remove_positions(b, op, analysis.loop, positions)
-            notes += [f"carry{n} = {show(chain)} left the loop" for n, chain in positions.items()]
+            notes += [f"{_carries(positions)} left the loop"]
             b, reader, analysis = self._analyse(op)
         if _problem(op, analysis):
             reduction = partial.plan_reduction(op, reader, analysis, self._weigh_costs)
@@ -91,13 +106,13 @@ class Evolution:
                 b, reader, analysis = self._analyse(op)
         problem = _problem(op, analysis)
         try:
-            plan = folding.plan(op, analysis, self._weigh_costs)
+            plan = self._plan(b, op, analysis)
         except Declined as declined:
             raise problem or declined from None
         if plan is None:
             assert problem is not None
             raise problem
-        forms = ", ".join(f"carry{n} = {show(term)}" for n, term in plan.results.items())
+        forms = _carries(plan.results)
         inner = [x.location for x in traversal.walk(op) if x.name == "scf.for"]
         folding.fold(b, op, plan)
         if problem is not None:
@@ -122,6 +137,10 @@ def _problem(op: ir.Operation, analysis: Analysis) -> Declined | None:
     return analysis.first_problem
 
 
+def _carries(forms: Mapping[int, Term]) -> str:
+    return show({f"carry{position}": term for position, term in forms.items()})
+
+
 def _explain(problem: Declined) -> str:
     place = "<unknown>" if problem.location is None else describe_location(problem.location)
     return str(problem) if place == "<unknown>" else f"{problem} (at {place})"
@@ -133,5 +152,5 @@ def _when(guard: Guard) -> str:
     if len(guard.sizes) > len(cases):
         cases.append("where an index, a count or a size is out of range")
     if guard.has_verdicts:
-        cases.append("where a check fails or a float result is not finite and accurate")
-    return f" (a run-time guard keeps the plain loop {', and '.join(cases)})" if cases else ""
+        cases.append("where a check of the closed form fails")
+    return f" (a run-time guard keeps the plain loop {' and '.join(cases)})" if cases else ""

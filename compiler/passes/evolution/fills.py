@@ -1,6 +1,7 @@
 """Carries that are written one window at a time: `out[i] = g(x[i])`, `out[i] += x[i]`, and
 `out[i] = out[i - 1] + x[i]`, where the window before becomes a carry of its own."""
 
+import functools
 from dataclasses import dataclass
 
 from tensorc.passes.evolution import terms
@@ -39,6 +40,7 @@ def find_fill(carry: Term, start: Term, next: Term, loop: Loop) -> Fill:
     def is_whole(term: Term) -> bool:
         return term is carry or (term.name == "tc.update" and is_whole(term.args[0]))
 
+    @functools.cache
     def inside(whole: Term) -> Term:
         """The window of the carry, or of the carry after some updates."""
         if whole is carry:

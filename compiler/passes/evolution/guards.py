@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from mlir import ir
 
-from tensorc.dialects import traversal
+from tensorc.dialects import dims, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
@@ -51,7 +51,7 @@ def replace_loop(
 
     # An `scf.if` has the shapes of its first branch, so the closed form goes in the second.
     with ir.InsertionPoint(loop), loop.location:
-        tests = [Num(b.index(size)) < 0 for size in sizes]
+        tests = [_is_negative(b, size) for size in sizes]
         misfits = functools.reduce(Num.__or__, tests).value if tests else None
         if attempted is None and misfits is None:
             results = conformed(attempt()[0])
@@ -63,3 +63,11 @@ def replace_loop(
         for old, new in zip(loop.results, results, strict=True):
             replace(b, old, new)
     b.erase(loop)
+
+
+def _is_negative(b: Builder, size: Dim) -> Num:
+    """The constant term goes to the other side, where adding it cannot wrap."""
+    constant = dims.terms(size).get((), 0)
+    if abs(constant) >= 2**63:
+        constant = 0
+    return Num(b.index(size - constant)) < -constant

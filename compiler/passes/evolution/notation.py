@@ -1,6 +1,8 @@
 """Terms as text, for `--print-tensor-evolution` and for remarks."""
 
 import functools
+import re
+from collections.abc import Mapping
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
@@ -28,17 +30,20 @@ def show_dim(dim: Dim) -> str:
     return str(dims.substitute(dim, names))
 
 
-def show(root: Term) -> str:
+def show(named: Mapping[str, Term]) -> str:
+    """An equation for each of `named`."""
+    roots = named.values()
+
     @functools.cache
     def text(term: Term) -> str:
         full = spell(terms.compact(term))
         return full if len(full) <= MAX_LENGTH else full[:MAX_LENGTH] + "..."
 
     def operand(term: Term) -> str:
-        return f"({text(term)})" if " " in text(term) and is_infix(term) else text(term)
-
-    def is_infix(term: Term) -> bool:
-        return terms.compact(term).name in (*_INFIX, "tc.from_index")
+        outside_brackets, changes = text(term), 1
+        while changes:
+            outside_brackets, changes = re.subn(r"\([^()]*\)", "", outside_brackets)
+        return f"({text(term)})" if " " in outside_brackets else text(term)
 
     def spell(term: Term) -> str:
         name, args = term.name.removeprefix("tc."), list(map(text, term.args))
@@ -49,6 +54,8 @@ def show(root: Term) -> str:
                 return str(term["variable"].label)
             case "constant" if not term.shape:
                 return str(terms.constant_of(term))
+            case "constant":
+                return "constant"
             case "from_index":
                 return show_dim(term["value"][0])
             case "trip":
@@ -59,17 +66,26 @@ def show(root: Term) -> str:
                 separator = f", {_COMBINERS[term['combiner']]}, "
                 return f"{name}({separator.join(args)})"
             case "binomial" if term["order"] == 1:
-                return operand(term.args[0])
+                return args[0]
             case "binomial":
                 return f"C({args[0]}, {term['order']})"
             case "power" if len(args) == 2:
                 return f"power({args[1]}, {args[0]})"
             case "power":
-                cells = zip(term["places"], args[1:], strict=True)
-                matrix = ", ".join(f"{row}{column}: {x}" for (row, column), x in cells)
-                return f"power({matrix}; {args[0]})[{term['entry'][0]}{term['entry'][1]}]"
+                row, column = term["entry"]
+                return f"power(M, {args[0]})[{row}, {column}]"
             case "slice":
                 args += map(show_dim, term["starts"])
         return f"{name}({', '.join(args)})"
 
-    return text(root)
+    def matrix(power: Term) -> str:
+        cells = zip(power["places"], power.args[1:], strict=True)
+        return ", ".join(
+            f"M[{row}, {column}] = {text(x)}"
+            for (row, column), x in sorted(cells, key=lambda x: x[0])
+        )
+
+    powers = [term for term in terms.walk(*roots) if term.name == "power" and len(term.args) > 2]
+    matrices = "; ".join(dict.fromkeys(map(matrix, powers)))
+    equations = ", ".join(f"{name} = {text(term)}" for name, term in named.items())
+    return f"{equations} where {matrices}" if matrices else equations

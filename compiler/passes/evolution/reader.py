@@ -14,6 +14,7 @@ from tensorc.dialects.records import Param
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import BOOL, I64, TensorType
 from tensorc.passes import cleanup
+from tensorc.passes.checks import unproved_conditions
 from tensorc.passes.evolution import terms
 from tensorc.passes.evolution.bounds import ROOM, Conditions
 from tensorc.passes.evolution.terms import Declined, Loop, Term
@@ -43,7 +44,9 @@ class Body:
     checks: list[Term] = field(default_factory=list)
     """Bools that must be true at every trip. An unknown stands for any other effect."""
     is_conditional: bool = False
-    """Whether some term holds only under the conditions of an inner loop."""
+    """Whether some term holds only under `conditions`, or an inner loop's checks."""
+    misses_a_size_check: bool = False
+    """If so, an op that needs any check is not safe to run outside the loop."""
 
 
 CloseInner: TypeAlias = Callable[[ir.Operation], Closed]
@@ -94,6 +97,8 @@ class Reader:
         lower, upper, step = (self._known(self.shapes.dim(x)) for x in list(op.operands)[:3])
         [counter] = dims.symbols(self.shapes.dim(traversal.body(op).arguments[0]))
         trips = dims.ceil_divide(dims.maximum(upper, lower) - lower, step)
+        if isinstance(trips, int) and trips >= 2**63:
+            raise Declined("its trip count does not fit in int64")
         loop = Loop(counter, lower, step, trips)
         conditions = Conditions(loop)
         if step != 1:
@@ -132,7 +137,11 @@ class Reader:
 
     def _read_op(self, op: ir.Operation, body: Body, close_inner: CloseInner) -> Sequence[Term]:
         if op.name == "tc.assert":
-            self._read_check(op.operands[0], body)
+            try:
+                self._read_check(op.operands[0], body)
+            except Declined:
+                body.misses_a_size_check |= not types.is_tensor(op.operands[0].type)
+                raise
             return []
         if op.name == "scf.for":
             return self._read_inner_loop(op, body, close_inner)
@@ -154,12 +163,15 @@ class Reader:
             dim = self.shapes.dim(node.result)
             if body.loop.moves(dim) and self._is_known(dim):
                 return terms.index(dim)
+        if body.misses_a_size_check and unproved_conditions(self.shapes, op):
+            raise Declined(f"{node.name} is safe only under a check that stays in the loop")
         params = dict(node.params)
         for name, kind in node.record.params.items():
             if kind is Param.DIMS and node.name == "tc.from_index":
                 return self._scalar(params[name][0])
             if kind is Param.DIMS:
                 params[name] = tuple(body.conditions.settle(self._known(n)) for n in params[name])
+                body.is_conditional |= params[name] != node[name]
         term = terms.op(node.name, list(map(self.term, node.inputs)), False, op.location, **params)
         if any(map(body.loop.moves, term.shape)):
             raise Declined(f"the shape of {node.name} changes from trip to trip")
@@ -196,6 +208,8 @@ class Reader:
             raise Declined(f"an inner loop stays: {problem}") from None
         if any(body.loop.moves(n) for term in terms.walk(*closed.results) for n in term.shape):
             raise Declined("an inner loop covers a range that changes from trip to trip")
+        if body.misses_a_size_check:
+            raise Declined("an inner loop follows a check that stays in the loop")
         body.conditions.require(*closed.sizes)
         body.checks += closed.checks
         body.is_conditional |= bool(closed.sizes or closed.checks)
@@ -210,7 +224,7 @@ class Reader:
         if predicate == _NE or right != 0:
             body.checks.append(self._flag(holds))
             return
-        margins = {_EQ: [left, -left], _SGE: [left], _SGT: [left - 1]}
+        margins = {_EQ: [left, -left], _SGE: [left], _SGT: [left, left - 1]}
         margins |= {_SLE: [-left], _SLT: [-left - 1]}
         body.conditions.require(*(self._margin(x, body) for x in margins[predicate]))
 

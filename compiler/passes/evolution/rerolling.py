@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import traversal
+from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.types import Array
 
-MIN_TRIPS = 8
+MIN_TRIPS = 16
+"""Fewer steps are left unrolled, where they can share a kernel."""
 MAX_PERIOD = 512
 """In ops."""
 MAX_LAG = 4
@@ -47,7 +48,7 @@ def reroll_function(function: ir.Operation) -> None:
     for op in reversed([function, *traversal.walk(function)]):
         if op.name.startswith(("func.", "scf.")):
             for block in traversal.blocks(op):
-                while _Block(block).roll_one():
+                while len(block.operations) > MIN_TRIPS and _Block(block).roll_one():
                     pass
 
 
@@ -60,7 +61,7 @@ class _Block:
         self._ops = [op for op in ops if len(op.results) != 1 or b.splat(op.result) is None]
         self._places = {op: place for place, op in enumerate(self._ops)}
         tokens: dict[Any, int] = {}
-        self._tokens = np.array([tokens.setdefault(_token(op), len(tokens)) for op in self._ops])
+        self._tokens = np.array([tokens.setdefault(_token(b, op), len(tokens)) for op in self._ops])
         width = max((len(op.operands) for op in self._ops if op.name in OPS), default=0)
         self._sources = np.full((len(self._ops), width), _SPLAT)
         others: dict[Value, int] = {}
@@ -136,6 +137,8 @@ class _Block:
                 needed.add((slot, run.trips - trip))
         if not needed or any(lag > MAX_LAG for _, lag in needed):
             return None
+        if not all(types.is_tensor(self._ops[run.first + slot].result.type) for slot, _ in needed):
+            return None
         return sorted({(slot, n) for slot, lag in needed for n in range(1, lag + 1)})
 
     def _copies(self, run: _Run, slot: int) -> list[ir.Operation]:
@@ -198,12 +201,12 @@ class _Block:
         return moved.owner.operation
 
 
-def _token(op: ir.Operation) -> Any:
+def _token(b: Builder, op: ir.Operation) -> Any:
     """Equal for ops that differ only in their operands, or in where a region starts."""
     if op.name not in OPS:
         return op
     attributes = tuple(item for item in op.attributes.items() if item[0] != "starts")
-    return op.name, attributes, tuple(x.type for x in (*op.operands, *op.results))
+    return op.name, attributes, tuple((x.type, b.shape(x)) for x in (*op.operands, *op.results))
 
 
 def _entry(b: Builder, numbers: Array, trip: Dim) -> Value:

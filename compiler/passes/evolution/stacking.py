@@ -97,8 +97,7 @@ class Stacker:
 
     def _same_op(self, term: Term) -> Term:
         """For ops that need only be told of one more axis."""
-        lists = [value for value in term.params.values() if isinstance(value, tuple)]
-        moves = any(isinstance(n, dims.Expr) and self._loop.moves(n) for ns in lists for n in ns)
+        moves = self._loop.moves_params(term)
         is_op = term.name.startswith("tc.") and term.name not in ("tc.conv", "tc.attention")
         if moves or not is_op or (term.name == "tc.pad" and self._loop.varies(term.args[1])):
             what = "a linear recurrence" if term.name == "linear" else term.name

@@ -108,6 +108,12 @@ class Loop:
     def varies(self, term: Term) -> bool:
         return self.counter in term.free
 
+    def moves_params(self, term: Term) -> bool:
+        """Whether a start or a width of the op itself depends on the counter."""
+        return self.counter in _dependencies(
+            x for x in term.params.values() if isinstance(x, tuple)
+        )
+
     def slope(self, dim: Dim) -> Dim | None:
         """What each trip adds to `dim`, if that is always the same."""
         trip = Symbol("k", lower=0)

@@ -24,8 +24,8 @@ _TESTS = ("tc.lt", "tc.le", "tc.ne")
 _UNCOUNTED = "its condition is no comparison of an int64 counter with an invariant"
 
 
-def to_counted_loop(b: Builder, op: ir.Operation) -> ir.Operation:
-    """Returns the `scf.for`."""
+def to_counted_loop(b: Builder, op: ir.Operation) -> tuple[ir.Operation, bool]:
+    """Returns the `scf.for`, and whether a guard stands before it."""
     test, step = traversal.blocks(op)
     goes_on, *passed = traversal.terminator(test).operands
     if passed != list(test.arguments) or not all(map(cleanup.is_pure, traversal.operations(test))):
@@ -59,9 +59,9 @@ def to_counted_loop(b: Builder, op: ir.Operation) -> ir.Operation:
         made.append(results[0].owner.operation)
         return [b.constant(False) if n == carried_flag else x for n, x in enumerate(results)], []
 
-    guards.replace_loop(b, op, [size for size in sizes if not dims.is_nonnegative(size)], attempt)
-    loop: ir.Operation = made[0]
-    return loop
+    sizes = [size for size in sizes if not dims.is_nonnegative(size)]
+    guards.replace_loop(b, op, sizes, attempt)
+    return made[0], bool(sizes)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,127 @@
+"""Loops from PyTorch, the examples, and loops over constants, through `tc.compile`."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from evolution_support import Evolved, assert_matches_loop
+from torch_support import check, random
+
+import tensorc as tc
+
+EXAMPLES = runpy.run_path(str(Path(__file__).parents[2] / "examples/loops/recurrences.py"))
+
+
+@pytest.mark.parametrize("function", EXAMPLES["LOOPS"][:-1], ids=lambda f: f.__name__)
+def test_example_takes_the_folded_path(function):
+    steps = 4096
+    args = EXAMPLES["inputs_for"](function, steps)
+    evolved = Evolved(function, *args, steps, weigh_costs=True, dynamic=_any_length(args))
+    assert evolved.is_folded
+    few = [x[:50] if np.shape(x) == (EXAMPLES["STATE"],) else x for x in args]
+    evolved.check(*few, steps)
+    if function.__name__ != "outer_products":
+        assert np.isfinite(evolved(*args, 100_000)).all()
+
+
+def _any_length(args):
+    """Lets the precise run of the loop take a few elements in place of all."""
+    return {n: {0: "size"} for n, x in enumerate(args) if np.shape(x) == (EXAMPLES["STATE"],)}
+
+
+def test_the_rnn_example_says_why_it_stays():
+    function = EXAMPLES["tanh_rnn"]
+    args = (*EXAMPLES["inputs_for"](function, 50), 50)
+    program = tc.compile(function, *args)
+    [remark] = program.remarks
+    line = function.__code__.co_firstlineno
+    assert f"recurrences.py:{line + 1}:" in remark and f"recurrences.py:{line + 2}:" in remark
+    assert "loop stays: tc.tanh" in remark
+    assert_matches_loop(program(*args), function, *args)
+
+
+def test_a_loop_over_constants_is_a_constant():
+    def compound():
+        balance, a, b = np.arange(3.0), np.uint64(0), np.uint64(1)
+        for _ in range(80):
+            balance = balance * 1.01 + 2
+            a, b = b, a + b
+        return balance, a
+
+    evolved = Evolved(compound, weigh_costs=True)
+    assert evolved.text.count('"tc.') == evolved.text.count('"tc.constant"') == 2
+    evolved.check()
+
+
+def test_an_unrolled_forward_folds():
+    def forward(a, x, y):
+        for _ in range(500):
+            x = x + a
+            y = y + x[1]
+        return y
+
+    args = [random(*shape, dtype=torch.int64) for shape in [(3, 8), (4, 8), (8,)]]
+    [remark] = check(forward, args[0], args[1][:3], args[2]).remarks
+    assert "loop folded" in remark and "guard" not in remark
+
+
+def test_a_linear_layer_applied_many_times_folds():
+    class Diffusion(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 8)
+
+        def forward(self, x):
+            for _ in range(200):
+                x = 0.5 * self.layer(x)
+            return x
+
+    torch.manual_seed(0)
+    [remark] = check(Diffusion(), random(5, 8)).remarks
+    assert "loop folded: carry0 = iterate" in remark
+
+
+def test_rerolling_keeps_lags_indices_and_constants():
+    def forward(x, y):
+        older, newer = x[0], x[1]
+        for i in range(20):
+            older, newer = newer, torch.tanh(older - newer * i)
+        for i in range(2, 20):
+            y = torch.sin(y + x[2 * i] / i)
+        return older, newer, y
+
+    remarks = check(
+        forward, random(40, 4, dtype=torch.float64), random(4, dtype=torch.float64)
+    ).remarks
+    assert len(remarks) == 2 and all("loop stays" in remark for remark in remarks)
+
+
+def test_a_loop_whose_every_step_is_used_stays_unrolled():
+    def forward(x):
+        steps = [x]
+        for _ in range(20):
+            steps.append(torch.tanh(steps[-1]))
+        return torch.stack(steps)
+
+    assert not check(forward, random(4)).remarks
+
+
+def test_a_state_that_grows_stays_unrolled():
+    def forward(x):
+        for _ in range(20):
+            x = torch.cat([x, x[:1] * 2])
+        return x
+
+    assert not check(forward, random(3), also=[(random(5),)], dynamic={0: {0: "n"}}).remarks
+
+
+def test_torch_while_loop_folds():
+    def forward(x, a, n):
+        start = torch.zeros((), dtype=torch.int64)
+        return torch.while_loop(lambda i, x: i < n, lambda i, x: (i + 1, x + a), (start, x))[1]
+
+    x, a = random(5, dtype=torch.int64), random(5, dtype=torch.int64, seed=1)
+    program = check(forward, x, a, torch.tensor(7), also=[(x, a, torch.tensor(-2))])
+    np.testing.assert_array_equal(program(x.numpy(), a.numpy(), np.array(10**15)), x + 10**15 * a)
