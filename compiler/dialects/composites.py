@@ -35,6 +35,9 @@ def _rounds_up(b: Builder, remainder: Value, y: Value) -> Value:
 
 def floor_mod(b: Builder, x: Value, y: Value) -> Value:
     """Python's `%`: the remainder with the sign of `y`."""
+    modulus = b.splat(y) if b.dtype(x).kind in "iu" else None
+    if modulus is not None and modulus > 0 and int(modulus).bit_count() == 1:
+        return b.apply("and", x, b.broadcast(b.constant(modulus - 1, b.dtype(x)), b.shape(y)))
     remainder = b.apply("rem", x, y)
     if b.dtype(x).kind == "u":
         return remainder

@@ -131,6 +131,15 @@ class Grammar:
         self.rng.shuffle(lines)
         return lines
 
+    def driven(self):
+        """An affine carry, and sums of what it passes through."""
+        affine = f"x * {self.pick('a', 's')} + {self.pick('b', self.counter())}"
+        if not self.is_float and self.pick(True, False):
+            return [f"x = (x * a + b) {self.pick('& 63', '% 16')}", "y = x"]
+        lines = [f"x = {affine}", self.accumulate("y", self.pick("x[::-1]", "x[1]", "x * b"))]
+        self.rng.shuffle(lines)
+        return [*lines, f"z = {self.nonlinear('y')}"]
+
     def nested(self):
         if self.pick(True, False):
             inner = self.pick("m", "i", "i + 1", "3")
@@ -160,6 +169,7 @@ class Grammar:
 
     def case(self):
         foldable = [self.chains, self.system, lambda: self.system(True), self.indexed, self.nested]
+        foldable.append(self.driven)
         family = self.pick(*foldable, self.mixed, self.mixed, self.unfoldable)
         header = self.pick(*HEADERS)
         lines = [

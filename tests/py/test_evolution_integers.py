@@ -109,6 +109,38 @@ def test_generator_skips_ahead():
             np.testing.assert_array_equal(evolved(state, n), wrapped(expected, np.uint64))
 
 
+def test_generators_written_with_a_modulus():
+    def in_python(seed, n):
+        for _ in range(n):
+            seed = (1103515245 * seed + 12345) % 2**31
+        return seed
+
+    for seed in (7, random(5, np.int64)):
+        evolved = Evolved(in_python, seed, 3)
+        for n in SMALL:
+            evolved.check(seed, n)
+        # The period is the modulus.
+        np.testing.assert_array_equal(evolved(seed, 2**50), seed % 2**31)
+    with pytest.raises(tc.runtime.InputError, match="int64"):
+        tc.compile(in_python, 7, 3)(2**34, 1000)
+
+
+def test_linear_maps_of_a_large_affine_state():
+    def observed(x, y, a, n):
+        z = x
+        for i in range(n):
+            x = a * x + 1
+            z = 3 * z + a
+            y = y + x[1] + z.sum() + a[:3] ** i
+        return y
+
+    x, a = random((2, 5000), np.int64)
+    evolved = Evolved(observed, x, x[:3], a, 3, compiled=False)
+    assert "power(" in evolved.remarks[0] and evolved.is_folded
+    for n in SMALL:
+        evolved.check(x, x[:3], a, n)
+
+
 def test_fibonacci_as_two_carries_and_as_a_matrix():
     def pair(a, b, n):
         for _ in range(n):

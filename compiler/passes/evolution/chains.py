@@ -146,6 +146,8 @@ class Chains:
             return _each("tc.exp", self.additive(term.args[0]))
         if (power := _small_power(term)) is not None:
             return self.multiplicative(power)
+        if term.name == "tc.pow":
+            return self._of_power(term)
         if term.name in ("tc.mul", *linearity.JOINS) or (term.name == "tc.div" and term.is_float):
             return self._operand_by_operand(term, (0, 1), self.multiplicative, 1)
         group = linearity.linear_operands(term, self._loop.varies)
@@ -154,6 +156,16 @@ class Chains:
         if term.name in ("tc.cast", *linearity.MOVES):
             return self._operand_by_operand(term, group, self.multiplicative, 1)
         return self._of_scaled(term, group[0])
+
+    def _of_power(self, term: Term) -> Chain | None:
+        """`a ** i`, where `i` counts from 0 or 1. A narrow integer exponent would wrap."""
+        base, exponent = term.args
+        if self._loop.varies(base) or not (term.is_float or term.dtype.itemsize == 8):
+            return None
+        counts = [terms.constant_of(x) for x in self.additive(exponent) or ()]
+        if counts not in ([0, 1], [1, 1]):
+            return None
+        return [base if counts[0] else terms.number(1, term.dtype, term.shape), base]
 
     def _of_scaled(self, term: Term, position: int) -> Chain | None:
         """Any linear map commutes with a ratio that is the same for all elements."""

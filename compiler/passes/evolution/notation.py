@@ -42,7 +42,7 @@ def show(named: Mapping[str, Term]) -> str:
     def operand(term: Term) -> str:
         outside_brackets, changes = text(term), 1
         while changes:
-            outside_brackets, changes = re.subn(r"\([^()]*\)", "", outside_brackets)
+            outside_brackets, changes = re.subn(r"\([^()]*\)|\[[^\]]*\]", "", outside_brackets)
         return f"({text(term)})" if " " in outside_brackets else text(term)
 
     def spell(term: Term) -> str:

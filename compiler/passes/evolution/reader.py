@@ -188,11 +188,23 @@ class Reader:
         """An index as a term, even where it is a polynomial in scalars of the loop."""
         if self._is_known(dim):
             return terms.index(dim)
+        for atom in dims.atoms(dim):
+            if isinstance(atom, dims.Compound) and (low_bits := self._low_bits(dim, atom)):
+                return low_bits
         total = terms.index(0)
         for monomial, coefficient in dims.terms(dim).items():
             factors = [self._factor(atom) for atom in monomial]
             total = terms.add(total, terms.mul(terms.index(coefficient), *factors))
         return total
+
+    def _low_bits(self, dim: Dim, atom: dims.Compound) -> Term | None:
+        """`dim` as a mask, if it is the remainder of the division `atom` by a power of two."""
+        modulus = atom.right
+        if atom.operator != "//" or not isinstance(modulus, int) or modulus.bit_count() != 1:
+            return None
+        if dim != atom.left - modulus * atom.expr:
+            return None
+        return terms.rounded("tc.and", self._scalar(atom.left), terms.index(modulus - 1))
 
     def _factor(self, atom: dims.Atom) -> Term:
         if isinstance(atom, dims.Symbol) and not self._is_known(atom.expr):

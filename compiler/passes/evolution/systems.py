@@ -8,7 +8,8 @@ the coefficients, which are often scalars.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorc.dialects.types import TensorType
@@ -25,19 +26,25 @@ Form: TypeAlias = dict[State, Term]
 Entry: TypeAlias = tuple[int, int]
 
 
+@dataclass(frozen=True)
+class _Atom:
+    start: Term
+    next: Callable[[], Form]
+
+
 class Systems:
+    """The systems of one loop. A later one may build on the states of an earlier one."""
+
     def __init__(self, loop: Loop, chains: Chains) -> None:
         self._loop = loop
         self._chains = chains
-        self._atoms: list[Term] = []
-        self._numbers: dict[Term, int] = {}
-        self._recurrences: dict[Term, tuple[Term, Term]] = {}
+        self._atoms: list[_Atom] = []
+        self._states: dict[object, State] = {}
         self._form = functools.cache(self._find_form)
 
     def solve(self, recurrences: Mapping[Term, tuple[Term, Term]]) -> list[Term]:
         """The sequence of each carry, given its first value and its next."""
-        self._recurrences.update(recurrences)
-        states: list[State] = [self._atom(carry) for carry in recurrences]
+        states = [self._recurrent(carry, *recurrences[carry]) for carry in recurrences]
         gains: list[tuple[int, Term]] = []
         matrix: dict[Entry, Term] = {}
         for row, state in enumerate(states):
@@ -50,45 +57,43 @@ class Systems:
                 matrix[row, states.index(other)] = terms.compact(coefficient)
             if len(states) + len(gains) > MAX_STATES:
                 raise Declined(f"it is no linear system of at most {MAX_STATES} states")
-        starts = [terms.mul(*(self._recurrence(n)[0] for n in state)) for state in states]
+        starts = list(map(self._start, states))
         for row, gain in gains:
-            matrix[row, len(starts)] = matrix[len(starts), len(starts)] = terms.number(
-                1, gain.dtype
-            )
+            one = terms.number(1, gain.dtype)
+            matrix[row, len(starts)] = matrix[len(starts), len(starts)] = one
             starts.append(gain)
         solved = []
         for row, carry in enumerate(recurrences):
             value = terms.broadcast(_state_after(self._loop, matrix, starts, row), carry.shape)
             solved.append(terms.sequence("linear", [value], self._loop))
-            # Later systems may build on this one.
-            self._recurrences[solved[-1]] = recurrences[carry]
-            self._numbers[solved[-1]] = self._numbers[carry]
+            self._states[solved[-1]] = states[row]
         return solved
 
-    def _atom(self, term: Term) -> State:
-        if term not in self._numbers:
-            self._numbers[term] = len(self._atoms)
-            self._atoms.append(term)
-        return (self._numbers[term],)
+    def _atom(self, key: object, start: Term, next: Callable[[], Form]) -> State:
+        if key not in self._states:
+            self._states[key] = (len(self._atoms),)
+            self._atoms.append(_Atom(start, next))
+        return self._states[key]
 
-    def _recurrence(self, number: int) -> tuple[Term, Term]:
-        """The first value of an atom, and its next."""
-        atom = self._atoms[number]
-        if atom in self._recurrences:
-            return self._recurrences[atom]
-        if atom.name == "delay":
-            return atom.args[0], atom.args[1]
-        step = terms.rec(atom["combiner"], atom.args[1:], self._loop)
-        return atom.args[0], terms.exactly(f"tc.{atom['combiner']}", atom, step)
+    def _recurrent(self, term: Term, start: Term, next: Term) -> State:
+        return self._atom(term, start, lambda: self._form(next))
+
+    def _start(self, state: State) -> Term:
+        return terms.mul(*(self._atoms[n].start for n in state))
 
     def _next(self, state: State) -> Form:
-        return functools.reduce(_product, (self._form(self._recurrence(n)[1]) for n in state))
+        return functools.reduce(_product, (self._atoms[n].next() for n in state))
 
     def _find_form(self, term: Term) -> Form:
         if not self._loop.varies(term):
             return {(): term}
-        if term.name in ("rec", "delay") or term in self._recurrences:
-            return {self._atom(term): terms.number(1, term.dtype)}
+        if term.name == "delay":
+            self._recurrent(term, *term.args)
+        if term.name == "rec":
+            step = terms.rec(term["combiner"], term.args[1:], self._loop)
+            self._recurrent(term, term.args[0], terms.exactly(f"tc.{term['combiner']}", term, step))
+        if term in self._states:
+            return {self._states[term]: terms.number(1, term.dtype)}
         if term.name == "tc.broadcast":
             return self._form(term.args[0])
         if term.name == "tc.mul" and term.dtype.kind != "b":
@@ -96,13 +101,42 @@ class Systems:
         group = linearity.linear_operands(term, self._loop.varies)
         if group is not None and term.is_elementwise and term.name != "tc.cast":
             return self._through_linear_op(term, group)
-        for combiner, chain_of in (
-            ("add", self._chains.additive),
-            ("mul", self._chains.multiplicative),
-        ):
+        kinds = {"add": self._chains.additive, "mul": self._chains.multiplicative}
+        for combiner, chain_of in kinds.items():
             if (chain := chain_of(term)) is not None:
                 return self._form(terms.rec(combiner, chain, self._loop))
-        raise Declined(f"{term.name} is not element-wise and linear", term)
+        reads_carry = any(
+            node.name == "carry" and node["loop"] == self._loop for node in terms.walk(term)
+        )
+        is_map = group is not None and len(group) == 1 and not term.is_elementwise
+        if group is None or not is_map or reads_carry or self._loop.moves_params(term):
+            raise Declined(f"{term.name} is not element-wise and linear", term)
+        return self._mapped(term, group[0], self._form(term.args[group[0]]))
+
+    def _mapped(self, term: Term, position: int, form: Form) -> Form:
+        """The linear map `term` on `form`. The image of a state is a state, if the map only moves
+        elements or the coefficients are the same for all of them."""
+
+        def image(x: Term) -> Term:
+            args = list(term.args)
+            args[position] = terms.broadcast(x, args[position].shape)
+            return linearity.apply_exactly(term, args)
+
+        def image_of_next(state: State) -> Form:
+            return self._mapped(term, position, self._next(state))
+
+        result: Form = {}
+        for state, coefficient in form.items():
+            if not state:
+                result[state] = image(coefficient)
+                continue
+            is_uniform = not terms.compact(coefficient).shape
+            if not is_uniform and term.name not in linearity.MOVES:
+                raise Declined(f"{term.name} mixes elements that evolve differently", term)
+            start, next = image(self._start(state)), functools.partial(image_of_next, state)
+            mapped = self._atom((term, state), start, next)
+            result[mapped] = terms.compact(coefficient) if is_uniform else image(coefficient)
+        return result
 
     def _through_linear_op(self, term: Term, group: Sequence[int]) -> Form:
         forms = {position: self._form(term.args[position]) for position in group}
