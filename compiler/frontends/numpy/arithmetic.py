@@ -61,6 +61,7 @@ def _checked(wrapped: Value, estimate: Value, span: Bounds = INT64) -> Number:
     b = session.builder()
     error = b.apply("abs", b.sub(b.cast(wrapped, F64), estimate))
     b.require(b.apply("lt", error, 2.0**62), _OVERFLOW)
+    session.current().overflow_checks += 1
     return Number(wrapped, (max(span[0], INT64[0]), min(span[1], INT64[1])))
 
 
@@ -109,7 +110,10 @@ def _integer_power(x: Any, y: Any) -> Any:
         # The result would be an int on some trips and a float on others.
         if session.current().loops_behind([y.emit()]):
             y.python_value("the sign of an exponent")
-        operands.require(y >= 0, "an int to a negative power is a float; write float(base) ** n")
+        operands.require(
+            invoke(operator.ge, y, 0),
+            "an int to a negative power is a float; write float(base) ** n",
+        )
     estimate = b.apply("pow", tensor(x, F64), tensor(y, F64))
     return _checked(b.apply("pow", tensor(x, I64), tensor(y, I64)), estimate)
 
@@ -156,7 +160,14 @@ def _compare(name: str, x: Any, y: Any) -> Any:
     integers = [value for value in (x, y) if form(value).dtype != F64]
     if len(integers) == 2:
         proved = _proved(name, x, y)
-        return Number(code(b, tensor(x, I64), tensor(y, I64))) if proved is None else proved
+        if proved is not None:
+            return proved
+        outcome = Number(code(b, tensor(x, I64), tensor(y, I64)))
+        if name not in ("eq", "ne"):
+            (small, large), gap = (x, y) if name[0] == "l" else (y, x), int(name[1] == "t")
+            low, high = bounds(small)[0], bounds(large)[1]
+            outcome.implies = [(small, (low, high - gap)), (large, (low + gap, high))]
+        return outcome
     left, right = tensor(x, F64), tensor(y, F64)
     if all(max(map(abs, bounds(value))) <= 2**53 for value in integers):
         return Number(code(b, left, right))

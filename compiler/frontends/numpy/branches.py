@@ -166,7 +166,7 @@ class _Join:
                 if structures.keys(left) != structures.keys(right) or (
                     isinstance(left, frozenset) and left != right
                 ):
-                    raise session.side_effect_error(f"changing the size of {place.name}")
+                    raise self._trace.resizing_error(place)
                 items = {(k,): self._merge(left[k], right[k]) for k in structures.keys(left) or ()}
                 return lambda: structures.replaced(left, {k: make() for k, make in items.items()})
             return self._plan_variable(place.name, left, right)
@@ -294,13 +294,19 @@ class _Join:
             self._loops,
         )
         arrays = [result for result in self._results.values() if isinstance(result.tracer, Array)]
-        for result in arrays:
-            for source in result.sources:
-                for shared in source.storage.reach() if isinstance(source, Array) else ():
-                    result.tracer.storage.may_share(shared, doubt)
+        # All are found first, since two results are not rivals just for having a rival in common.
+        pairs = [
+            (result.tracer.storage, shared)
+            for result in arrays
+            for source in result.sources
+            if isinstance(source, Array)
+            for shared in source.storage.reach()
+        ]
         for one, other in itertools.combinations(arrays, 2):
             if any(map(overlap, one.sources, other.sources)):
-                one.tracer.storage.may_share(other.tracer.storage, doubt)
+                pairs.append((one.tracer.storage, other.tracer.storage))
+        for storage, shared in pairs:
+            storage.may_share(shared, doubt)
 
 
 def overlap(left: Any, right: Any) -> bool:

@@ -39,7 +39,8 @@ _rewritten: dict[int, CodeType | None] = {}
 
 
 def is_users_instance(value: Any) -> bool:
-    return _is_users_class(type(value))
+    cls: type = type(value)
+    return _is_users_class(cls)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -52,7 +53,7 @@ def _converted(function: FunctionType) -> FunctionType | None:
     original = function.__code__
     if id(original) not in _rewritten:
         found = source.find(function)
-        _rewritten[id(original)] = found and rewriting.rewrite(found, original)
+        _rewritten[id(original)] = rewriting.rewrite(found, original) if found else None
         weakref.finalize(original, _rewritten.pop, id(original))
     code = _rewritten[id(original)]
     if code is None:

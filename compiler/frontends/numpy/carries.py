@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from mlir import ir
 
 from tensorc.dialects import dims
 from tensorc.dialects.diagnostics import LocatedError
+from tensorc.dialects.types import I64
 from tensorc.frontends.numpy import forms, frames, operands, session, structures
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import (
@@ -34,7 +35,7 @@ from tensorc.frontends.numpy.session import Lessons, Scope
 from tensorc.frontends.numpy.sharing import Rebound, Sharing
 from tensorc.frontends.numpy.storage import Storage, emitted
 from tensorc.frontends.numpy.structures import Path
-from tensorc.frontends.numpy.tracers import Array, Form, Number, Tracer
+from tensorc.frontends.numpy.tracers import INT64, Array, Bounds, Form, Number, Tracer
 
 MAX_TRACES = 64
 
@@ -43,7 +44,12 @@ Step = Callable[[list[ir.Value], Callable[[], object]], list[ir.Value]]
 
 
 class Trips(Protocol):
-    site: Site
+    @property
+    def site(self) -> Site: ...
+
+    @property
+    def most(self) -> int | None:
+        """A bound on the number of trips. None for a `while`, which carries its condition first."""
 
     def is_entered(self) -> Any:
         """Whether there is a first trip, as a bool that may be traced."""
@@ -95,6 +101,8 @@ class _Types:
     promoted: dict[tuple[Hashable, Path], Form] = field(default_factory=dict)
     outputs: dict[tuple[Hashable, Path], Form] = field(default_factory=dict)
     """The leaves of variables that have no value before the loop."""
+    bounds: dict[tuple[Hashable, Path], Bounds] | None = None
+    """Of carried ints at the start of a trip, once an overflow check has made them matter."""
     inner: Lessons | None = None
 
     def outlives_the_body(self) -> bool:
@@ -105,6 +113,12 @@ class _Types:
 
 def _has_no_value(value: Any) -> bool:
     return isinstance(value, Absent | Unavailable | Provisional)
+
+
+def _given(condition: Any, number: Any) -> Bounds:
+    """The bounds of `number` when `condition` holds."""
+    implied = condition.implies if isinstance(condition, Number) else []
+    return next((span for other, span in implied if other is number), operands.bounds(number))
 
 
 class Loop:
@@ -171,7 +185,7 @@ class Loop:
 
     def _recall(self, types: _Types | None) -> None:
         if types is not None:
-            self._types = _Types(dict(types.promoted), dict(types.outputs), types.inner)
+            self._types = replace(types, promoted=dict(types.promoted))
         variables = {place.key: place for place in self._live}
         for key, path, kind in self._trace.carried.get(self._trips.site, ()):
             place = variables.get(key) or self._trace.latest.get(key)
@@ -208,9 +222,11 @@ class Loop:
             began = next(trace.clock)
             self._install(arguments)
             starts = {place: place.get() for place in scope.journal}
+            checks = trace.overflow_checks
             body()
             self._ends = {place: place.get() for place in scope.journal if place not in self._dead}
             self._review(scope.journal | starts, op)
+            self._review_bounds(has_checks=trace.overflow_checks > checks)
             yielded = [
                 *(forms.converted(slot.end, slot.form) for slot in self._slots),
                 *(emitted(self._content(storage)) for storage in self._stores),
@@ -225,6 +241,8 @@ class Loop:
             slot.start = slot.end = operands.wrap(argument, slot.form.kind)
             if isinstance(slot.start, Number):
                 slot.start.uses = []
+                bounds = self._types.bounds or {}
+                slot.start.bounds = bounds.get((slot.place.key, slot.path), slot.start.bounds)
             elif isinstance(slot.start, Array):
                 slot.start.storage.rename(f"{slot.place.name}{list(slot.path)}")
                 slot.start.may_be_scalar = not slot.form.shape
@@ -286,6 +304,43 @@ class Loop:
             self._types.outputs = outputs
             raise _Again(keeps_types=True)
 
+    def _review_bounds(self, has_checks: bool) -> None:
+        """Trace again with tighter bounds on carried ints, or without those that do not hold."""
+        found = {
+            (slot.place.key, slot.path): self._bounds(slot)
+            for slot in self._slots
+            if slot.form == Form("python", I64) == operands.form(slot.initial)
+        }
+        assumed = self._types.bounds
+        if assumed is None:
+            kept = {key: span for key, span in found.items() if has_checks and span != INT64}
+        else:
+            kept = {
+                key: (low, high)
+                for key, (low, high) in assumed.items()
+                if key in found and low <= found[key][0] and found[key][1] <= high
+            }
+        if kept != (assumed or {}):
+            self._types.bounds = kept
+            raise _Again(keeps_types=True)
+
+    def _bounds(self, slot: _Slot) -> Bounds:
+        first, later, most = (
+            operands.bounds(slot.initial),
+            operands.bounds(slot.end),
+            self._trips.most,
+        )
+        if most is None:
+            first = _given(self._slots[0].initial, slot.initial)
+            later = _given(self._slots[0].end, slot.end)
+        elif isinstance(slot.end, Number):
+            b = self._trace.b
+            change = b.dim(slot.end.peek()) - b.dim(slot.start.peek())
+            if isinstance(change, int):
+                later = (first[0] + change * (most - 1), first[1] + change * (most - 1))
+        low, high = min(first[0], later[0]), max(first[1], later[1])
+        return (low, high) if INT64[0] <= low and high <= INT64[1] else INT64
+
     def _output(self, place: Place, end: Any, op: ir.Operation) -> bool:
         inner = [
             _Slot(place, path, NOTHING, leaf.form, end=leaf)
@@ -309,7 +364,7 @@ class Loop:
         if operands.form_of(before) and operands.form_of(after):
             return
         if not isinstance(place, Variable) and (not path or structures.keys(before) is not None):
-            raise session.side_effect_error(f"changing the size of {place.name}")
+            raise self._trace.resizing_error(place)
         raise self._changing(place, structures.describe(before), structures.describe(after))
 
     def _changing(self, place: Place, before: object, after: object) -> Irregular:

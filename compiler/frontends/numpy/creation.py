@@ -10,7 +10,8 @@ from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F64, I64, DType
 from tensorc.frontends.numpy import dispatch, frames, indexing, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
-from tensorc.frontends.numpy.storage import Constant, is_static
+from tensorc.frontends.numpy.iterables import Counted
+from tensorc.frontends.numpy.storage import Constant, is_static, static
 from tensorc.frontends.numpy.tracers import Array, Scalar
 
 
@@ -34,6 +35,7 @@ def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Any:
     _check_order(order)
+    object = list(object) if isinstance(object, Counted) else object
     if isinstance(object, Array | np.ndarray):
         found = operands.as_array(object)
         dtype = found.dtype if dtype is None else np.dtype(dtype)
@@ -133,7 +135,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     dtype = operands.form(fill).dtype if dtype is None else np.dtype(dtype)
     if is_static(sizes) and not operands.is_traced(fill):
         known = fill.known() if isinstance(fill, Array) else fill
-        filled = np.broadcast_to(np.full(np.shape(known), known, dtype), sizes)
+        filled = np.broadcast_to(np.full(np.shape(known), known, dtype), static(sizes))
         return operands.new_array(Constant(filled), is_c_order=True)
     for size in sizes:
         b.require_nonnegative(size, "a size cannot be negative, got {}", size)

@@ -16,7 +16,7 @@ import numpy as np
 from tensorc.dialects import dims, types
 from tensorc.frontends.numpy import frames, operands, session, tracers
 from tensorc.frontends.numpy.session import NeedsPython
-from tensorc.frontends.numpy.storage import Constant
+from tensorc.frontends.numpy.storage import Constant, static
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -86,6 +86,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session.current()
     with frames.here():
         handler = handler_of(function)
         if handler is not None and not handler.folds:
@@ -218,7 +219,7 @@ def _stand_in(function: Any, args: Any, kwargs: Any) -> Any:
             dims.substitute(size, {s: trace.example_sizes.get(s, 1) for s in dims.symbols(size)})
             for size in value.form.shape
         ]
-        array = np.ones(sizes, value.form.dtype)
+        array = np.ones(static(sizes), value.form.dtype)
         if array.ndim > 1:
             # Linear algebra refuses a singular matrix.
             array *= np.eye(*array.shape[-2:], dtype=array.dtype)

@@ -15,6 +15,7 @@ import numpy as np
 from mlir import ir
 
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError
+from tensorc.runtime import errors
 
 Site: TypeAlias = tuple[tuple[int, int], ...]
 """A place in the user's program, with the calls that led there."""
@@ -23,6 +24,7 @@ _LIBRARIES = tuple(
     f"{folder}{os.sep}"
     for folder in (
         Path(__file__).parents[2],
+        Path(errors.__file__).parent,
         Path(np.__file__).parent,
         Path(ml_dtypes.__file__).parent,
     )

@@ -25,6 +25,7 @@ __all__ = ["NOTHING", "call", "choose", "negation", "truth"]
 
 Thunk = Callable[[], Any]
 
+_OURS = (CompileError, sessions.Signal)
 _INERT = (int, float, str, tuple, type, type(None), ModuleType, FunctionType, MethodType, Tracer)
 
 
@@ -131,11 +132,23 @@ def _owner(target: _Target) -> Any:
 store = _Target
 
 
-def entering(manager: Any) -> Any:
-    trace = sessions.current()
-    if not trace.is_local(manager):
-        trace.side_effect(f"entering a {type(manager).__name__}")
-    return manager
+class _Manager:
+    """A context manager of the user's, which cannot suppress what the tracer raises."""
+
+    def __init__(self, manager: Any) -> None:
+        trace = sessions.current()
+        if not trace.is_local(manager):
+            trace.side_effect(f"entering a {type(manager).__name__}")
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return self._manager.__enter__()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        return self._manager.__exit__(kind, error, traceback) and not isinstance(error, _OURS)
+
+
+entering = _Manager
 
 
 def subject(value: Any) -> Any:
@@ -263,5 +276,5 @@ def raising(exception: Thunk) -> Any:
 def handling() -> None:
     """An `except` clause of the user's must not swallow what the tracer raises."""
     error = sys.exc_info()[1]
-    if isinstance(error, CompileError | sessions.Signal):
+    if isinstance(error, _OURS):
         raise error

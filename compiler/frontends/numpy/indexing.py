@@ -15,7 +15,7 @@ from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, DType
 from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements
-from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static
+from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static, static
 from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, Array, Scalar, Tracer
 
 
@@ -164,7 +164,7 @@ def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> 
         filled[...] = known if is_basic or operands.is_python(known) else np.asarray(known)
         while filled.ndim > len(shape) and len(filled) == 1:
             filled = filled[0, ...]
-        return Constant(np.broadcast_to(filled, shape))
+        return Constant(np.broadcast_to(filled, static(shape)))
     found = element(value, dtype) if is_basic else operands.tensor(value, dtype)
     extra = max(b.rank(found) - len(shape), 0)
     return b.broadcast(b.reshape(found, b.shape(found)[extra:]), shape)

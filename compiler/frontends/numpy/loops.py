@@ -51,6 +51,11 @@ class _For:
     body: Callable[[Any], object]
     assigned: Assigned
 
+    @property
+    def most(self) -> int:
+        low, high = self.sequence.bounds
+        return (high - low) // self.sequence.step + 1
+
     def is_entered(self) -> Any:
         return self.sequence.start < self.sequence.stop
 
@@ -80,6 +85,7 @@ class _While:
     site: Site
     goes_on: Variable
     trip: Callable[[], object]
+    most: None = None
 
     def is_entered(self) -> Any:
         return self.goes_on.get()

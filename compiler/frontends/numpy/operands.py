@@ -218,7 +218,7 @@ def truth(value: Any) -> Any:
         return value
     with frames.here():
         b = session.builder()
-        if isinstance(value, Number) and value.form.dtype == I64:
+        if value.form == Form("python", I64):
             return value != 0
         if any(isinstance(size, int) and size != 1 for size in value.form.shape):
             raise ValueError(

@@ -11,8 +11,8 @@ from tensorc.dialects import composites
 from tensorc.dialects.builder import Value, broadcast_shapes
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
-from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements
+from tensorc.frontends.numpy import frames, operands, session, ufuncs
+from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
 
@@ -65,6 +65,17 @@ def _vdot(a: Any, b: Any) -> Any:
 @implements(np.outer)
 def _outer(a: Any, b: Any) -> Any:
     return as_array(a).ravel()[:, None] * as_array(b).ravel()
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Any:
+    a, n = as_array(a), operator.index(n)
+    if a.ndim < 2 or n < 0:
+        raise frames.refusal("np.linalg.matrix_power takes matrices, and a power of 0 or more")
+    operands.require(a.shape[-1] == a.shape[-2], "np.linalg.matrix_power needs square matrices")
+    if n == 0:
+        return np.broadcast_to(invoke(np.eye, a.shape[-1], dtype=a.dtype), a.shape).copy()
+    return ufuncs.repeated_product(operator.matmul, a, n)
 
 
 @implements(np.cross)

@@ -15,7 +15,7 @@ from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
 from tensorc.frontends.numpy.tracers import Array
 
-_COMBINERS = {
+_COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",
     np.multiply: "mul",
     np.maximum: "max",
@@ -123,6 +123,22 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
     a = as_array(a)
     value = operands.tensor(a, _float_dtype(np.mean, a, dtype))
     return operands.result(composites.mean(session.builder(), value, _axes(a, axis), keepdims))
+
+
+@implements(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    if weights is None:
+        return a.mean(axis, keepdims=keepdims)
+    weights = as_array(weights)
+    if weights.ndim != a.ndim:
+        if weights.ndim != 1 or not isinstance(axis, int):
+            raise frames.refusal("np.average takes weights of the array's shape, or of one axis")
+        weights = weights[(..., *[None] * (a.ndim - 1 - axis_argument(axis, a.ndim)))]
+    dtype = np.result_type(a.dtype, weights.dtype, *[F64] * (a.dtype.kind in "biu"))
+    total = np.broadcast_to(weights, a.shape).sum(axis, dtype, keepdims=keepdims)
+    operands.require(np.all(total != 0), "the weights of np.average sum to zero")
+    return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
 
 
 @implements(np.var)

@@ -83,6 +83,7 @@ class Session:
         self.unrolled = unrolled
         """The loops to unroll. The set outlives a trace that has to start again."""
         self.unrolled_trips = 0
+        self.overflow_checks = 0
         self.can_unroll: dict[Site, bool] = {}
         self.breaking: set[Site] = set()
         """The `for` loops that a traced condition can leave early."""
@@ -181,8 +182,6 @@ class Session:
         """Call before `place` may change."""
         if place not in self.scope.journal and not self.is_local(place.owner):
             self.scope.journal[place] = place.get()
-            if isinstance(place, Contents):
-                self.changed_at[place] = frames.here()
 
     def assign(self, place: Place, value: Any) -> None:
         self.touch(place)
@@ -202,13 +201,18 @@ class Session:
             )
         if Contents.can_hold(thing):
             self.touch(Contents(thing))
+            self.changed_at[Contents(thing)] = frames.here()
         elif not self.is_local(thing):
             self.side_effect(f"changing a {name}")
 
     def side_effect(self, what: str) -> None:
         """Call before Python does something that cannot be undone or carried."""
         if self.scope is not self.root:
-            raise side_effect_error(what)
+            raise _side_effect_error(frames.here(), what)
+
+    def resizing_error(self, place: Place) -> LocatedError:
+        location = self.changed_at.get(place, frames.here())
+        return _side_effect_error(location, f"changing the size of {place.name}")
 
     # Which loops stand between a traced value and a known one
 
@@ -247,10 +251,11 @@ def _sources(value: ir.Value, op: ir.Operation) -> list[ir.Value]:
     return found
 
 
-def side_effect_error(what: str) -> LocatedError:
-    return frames.refusal(
+def _side_effect_error(location: ir.Location, what: str) -> LocatedError:
+    return LocatedError(
+        location,
         f"{what} is a Python side effect, which cannot run inside a traced loop or branch; "
-        "write into an array made beforehand, or make the count or condition static"
+        "write into an array made beforehand, or make the count or condition static",
     )
 
 

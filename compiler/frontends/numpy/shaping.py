@@ -17,7 +17,7 @@ from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
 from tensorc.frontends.numpy.storage import View, is_static
-from tensorc.frontends.numpy.tracers import Array, NumpyValue, integer
+from tensorc.frontends.numpy.tracers import Array, integer
 
 _viewing = functools.partial(implements, folds=False, keeps_order=False)
 
@@ -181,7 +181,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 _viewing(np.flipud)(lambda m: _flip(m, 0))
 _viewing(np.fliplr)(lambda m: _flip(m, 1))
-_viewing(np.real)(lambda val: val if isinstance(val, NumpyValue) else np.asarray(val).real)
+implements(np.real, keeps_order=False)(lambda val: val)
 implements(np.imag)(lambda val: np.zeros_like(val))
 
 
@@ -194,6 +194,18 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     steps = invoke(np.arange, invoke(min, rows - row, columns - column))
     found = moved[..., steps + row, steps + column]
     a.note_possible_view(found, "np.diagonal")
+    return found.viewed(found.layout.read_only())
+
+
+@_viewing(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x = as_array(x)
+    found, sizes = x, operands.shape_argument(window_shape)
+    for n, size in zip(axes_argument(axis, x.ndim), map(integer, sizes), strict=True):
+        operands.require((size >= 0) & (size <= x.shape[n]), "the window does not fit the array")
+        places = invoke(np.arange, x.shape[n] - size + 1)[:, None] + invoke(np.arange, size)
+        found = _moveaxis(found[at_axis(n, places)], n + 1, -1)
+    x.note_possible_view(found, "sliding_window_view")
     return found.viewed(found.layout.read_only())
 
 

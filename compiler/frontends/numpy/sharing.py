@@ -31,8 +31,8 @@ class Rebound:
         return self.after_trips | _reach(self.initial)
 
 
-def _reach(value: Any) -> set[Storage]:
-    return value.storage.reach() if isinstance(value, Array) else set()
+def _reach(value: Any) -> frozenset[Storage]:
+    return value.storage.reach() if isinstance(value, Array) else frozenset()
 
 
 class Sharing:
@@ -60,7 +60,7 @@ class Sharing:
         sources = itertools.product(self._sources(one), self._sources(other))
         return (
             overlap(one.end, other.end)
-            or any(first is second or self._meet(first, second) for first, second in sources)
+            or any(first is not second and self._meet(first, second) for first, second in sources)
             or any(source.outer & _reach(other.end) for source in self._sources(one))
             or any(source.outer & _reach(one.end) for source in self._sources(other))
         )
@@ -88,9 +88,14 @@ class Sharing:
 
     def link(self, results: dict[Rebound, Storage], may_skip: bool, doubt: Unavailable) -> None:
         """Make rivals of the loop's results. With `may_skip`, it may run no trip at all."""
-        for variable, result in results.items():
-            for storage in variable.outer if may_skip else variable.after_trips:
-                result.may_share(storage, doubt)
+        # All are found first, since two results are not rivals just for having a rival in common.
+        pairs = [
+            (result, storage)
+            for variable, result in results.items()
+            for storage in (variable.outer if may_skip else variable.after_trips)
+        ]
         for one, other in itertools.combinations(results, 2):
             if (one, other) in self._pairs or (may_skip and overlap(one.initial, other.initial)):
-                results[one].may_share(results[other], doubt)
+                pairs.append((results[one], results[other]))
+        for result, storage in pairs:
+            result.may_share(storage, doubt)

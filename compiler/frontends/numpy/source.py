@@ -68,7 +68,7 @@ def _parse(text: str, filename: str) -> tuple[list[Source], list[CodeType]]:
 
 def _defines(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         return (node.name, first) == (code.co_name, code.co_firstlineno)
     if (code.co_name, node.lineno) != ("<lambda>", code.co_firstlineno):
         return False

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from mlir import ir
@@ -135,9 +135,9 @@ class Storage(Place):
         self.writes.append(next(trace.clock))
         trace.assign(self, content)
 
-    def reach(self) -> set[Storage]:
+    def reach(self) -> frozenset[Storage]:
         """Every storage that may be this memory."""
-        return {self, *self.rivals}
+        return frozenset([self, *self.rivals])
 
     def may_share(self, other: Storage, doubt: Unavailable) -> None:
         if other is not self and other.scope.is_open:
@@ -193,6 +193,11 @@ def _read(step: Step, source: Content) -> Content:
 
 def is_static(*shapes: Sequence[Dim]) -> bool:
     return all(isinstance(size, int) for shape in shapes for size in shape)
+
+
+def static(shape: Sequence[Dim]) -> tuple[int, ...]:
+    """A shape that `is_static`, as NumPy takes it."""
+    return cast(tuple[int, ...], tuple(shape))
 
 
 def row_major_strides(shape: Shape) -> Shape:
@@ -257,10 +262,10 @@ class View:
         if shape == self.shape == window.sizes and not any(window.starts):
             return self
         strides = tuple(self.strides[axis] * window.steps[axis] for axis in window.kept)
-        steps = self.steps
+        steps, last = self.steps, self.steps[-1] if self.steps else None
         # One window for `x[i][j]`, so that writing an element does not rewrite its row.
-        if steps and isinstance(steps[-1], Window):
-            steps, window = steps[:-1], steps[-1].then(window)
+        if isinstance(last, Window):
+            steps, window = steps[:-1], last.then(window)
         return View(shape, strides, (*steps, window), self.is_writable)
 
     def read_only(self) -> View:

@@ -90,9 +90,10 @@ class Tracer:
 
     def python_value(self, need: str, advice: str = _MAKE_STATIC) -> Any:
         """The value itself, for Python's `need`; an error if only run time knows it."""
+        trace = session.current()
         with frames.here():
-            loops = session.current().loops_behind([self.emit()])
-        if session.current().is_without_source and advice == _MAKE_STATIC:
+            loops = trace.loops_behind([self.emit()])
+        if trace.is_without_source and advice == _MAKE_STATIC:
             advice = (
                 "this function has no source text to rewrite, so use tc.cond, tc.fori_loop, "
                 "tc.while_loop and np.* functions of the inputs, or define it in a file"
@@ -185,6 +186,8 @@ class Number(Tracer):
         self.updated_in: Scope | None = None
         """Where `+=` or the like was applied, which would have changed an array in place."""
         self.was_stretched = False
+        self.implies: list[tuple[Any, Bounds]] = []
+        """For a comparison of ints: the bounds that they have whenever it is true."""
 
     def note_use(self, use: Use = lambda forms: False) -> None:
         if self.uses is not None:

@@ -50,7 +50,8 @@ class _Trace:
 
     def _definition(self) -> ir.Location:
         function = getattr(self._function, "func", self._function)
-        code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+        code = getattr(function, "__code__", None)
+        code = code or getattr(type(function).__call__, "__code__", None)
         return ir.Location.file(code.co_filename, code.co_firstlineno, 1) if code else frames.here()
 
     def _body(self, b: Builder, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:

@@ -106,10 +106,22 @@ def _compare(name: str) -> Code:
 _PRIMITIVES = {
     **{name: name for name in ("add", "sqrt", "exp", "expm1", "log", "log1p", "tanh")},
     **{name: name for name in ("sin", "cos", "copysign")},
-    "subtract": "sub", "multiply": "mul", "divide": "div", "fmod": "rem", "negative": "neg",
-    "absolute": "abs", "fabs": "abs", "maximum": "max", "minimum": "min", "rint": "round",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not",
-    "left_shift": "shl", "right_shift": "shr",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "fmod": "rem",
+    "negative": "neg",
+    "absolute": "abs",
+    "fabs": "abs",
+    "maximum": "max",
+    "minimum": "min",
+    "rint": "round",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "invert": "not",
+    "left_shift": "shl",
+    "right_shift": "shr",
 }
 
 CODE: dict[str, Code] = {
