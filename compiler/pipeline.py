@@ -25,6 +25,7 @@ from tensorc.passes import (
     layouts,
     packing,
     simplify,
+    splitting,
     weights,
 )
 from tensorc.runtime import artifact as artifacts
@@ -80,6 +81,7 @@ _PASSES = [
     ),
     _on_module("print-tensor-evolution", "print each loop's recurrences", evolution.describe),
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
+    _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
     _on_module("tc-fold-weights", "derive weights at compile time", weights.fold_weights),
     Pass(
         "tc-pack-weights",
@@ -126,7 +128,11 @@ STAGES = [
         ),
         _ON_TENSORS,
     ),
-    Stage("kernels", ("tc-fold-weights", "tc-pack-weights", "tc-expand", "tc-fuse"), _ON_TENSORS),
+    Stage(
+        "kernels",
+        ("tc-fold-weights", "tc-pack-weights", "tc-split-depth", "tc-expand", "tc-fuse"),
+        _ON_TENSORS,
+    ),
     Stage("linalg", ("tc-lower-to-linalg",), _ON_TENSORS),
     Stage("vector", ("tc-lower-to-cpu",), ("func", "scf", "cf", "arith", "math", "vector", "llvm")),
     Stage("llvm", ("tc-expand-math", "tc-lower-to-llvm"), ("llvm",)),

@@ -1,6 +1,7 @@
 """One entry point as a Python callable: checks arguments, and marshals them and the results."""
 
 import array
+import math
 import operator
 import threading
 from collections.abc import Mapping
@@ -11,11 +12,13 @@ import numpy.typing as npt
 
 from tensorc.runtime import trees
 from tensorc.runtime.arrays import as_array
-from tensorc.runtime.errors import DeviceError, InputError
+from tensorc.runtime.errors import InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 from tensorc.runtime.native import NativeCode
 
 Array = npt.NDArray[Any]
+
+_LARGE_RESULT_BYTES = 128 << 10
 
 
 class State:
@@ -38,7 +41,7 @@ class Call:
         self._function = code.function(entry.symbol)
         self._state = state
         self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in entry.arguments]
-        self._results = [(spec, spec.numpy_dtype, spec.static_shape) for spec in entry.results]
+        self._results = [(spec, spec.numpy_dtype, _small_shape(spec)) for spec in entry.results]
         self._is_stateful = any(s.state is not None for s in (*entry.arguments, *entry.results))
         slots = [p.tree.get("slot") if p.positional else None for p in entry.signature.parameters]
         self._is_flat = slots == list(range(len(entry.arguments)))
@@ -74,7 +77,7 @@ class Call:
                 words += [0] * (1 + len(spec.shape))
             else:
                 results.append(
-                    self._state.tensors[spec.state] if spec.state else _new(shape, dtype)
+                    self._state.tensors[spec.state] if spec.state else np.empty(shape, dtype)
                 )
                 words.append(results[-1].ctypes.data)
                 words += shape
@@ -114,11 +117,11 @@ class Call:
         return updated
 
 
-def _new(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except MemoryError as problem:
-        raise DeviceError(f"there is not enough memory for a result: {problem}") from None
+def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
+    """The shape of a result that Python provides. Native code allocates, and recycles, the rest."""
+    shape = spec.static_shape
+    is_small = math.prod(shape or ()) * spec.numpy_dtype.itemsize < _LARGE_RESULT_BYTES
+    return shape if is_small or spec.state else None
 
 
 def _convert(value: Any, spec: TensorSpec) -> Array:

@@ -4,6 +4,7 @@ import _ctypes
 import ctypes
 import functools
 import itertools
+import math
 import os
 import weakref
 from collections.abc import Callable
@@ -101,7 +102,7 @@ class NativeCode:
 
     def adopt(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
         """An array that owns memory which a call allocated."""
-        size = int(np.prod(shape)) * dtype.itemsize
+        size = math.prod(shape) * dtype.itemsize
         memory = _Allocation(address, size, self._support.tc_release)
         return np.asarray(memory).view(dtype).reshape(shape)
 

@@ -77,11 +77,16 @@ class BufferPlan:
         self._spans: dict[ir.Operation, tuple[int, int]] = {}
         self._original: dict[ir.Value, ir.Value] = {}
         self._users: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
+        self._lodgers: dict[Buffer, Buffer] = {}
+        """Buffers that have no place of their own, and those whose place they use."""
         self._number(function, 0)
         self._place_arguments()
         self._plan_block(traversal.body(function))
+        self.temporaries = [buffer for buffer in self.temporaries if buffer not in self._lodgers]
         self.arena_bytes = _assign_offsets(self.temporaries)
         self.slot_count = _assign_slots(self.temporaries)
+        for lodger, home in reversed(self._lodgers.items()):
+            lodger.place, lodger.position = home.place, home.position
 
     def _number(self, op: ir.Operation, first: int) -> int:
         if op.name == "tc.reshape":
@@ -132,7 +137,7 @@ class BufferPlan:
                 homes = [self._new(self._shapes.type(x), op) for x in _tensors(op.results)]
                 for block in traversal.blocks(op):
                     self._plan_block(block)
-                    self._move_all(traversal.terminator(block), homes)
+                    self._yield_from_branch(traversal.terminator(block), homes)
                 self._bind(op.results, homes)
             case "func.return":
                 self._plan_return(op)
@@ -142,6 +147,18 @@ class BufferPlan:
 
     def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
         self.buffer.update(zip(_tensors(values), buffers, strict=True))
+
+    def _yield_from_branch(self, end: ir.Operation, homes: list[Buffer]) -> None:
+        """What a branch makes only to yield it is computed in its new home to begin with."""
+        targets = list(homes)
+        for position, value in enumerate(_tensors(end.operands)):
+            buffer = self.buffer[value]
+            is_local = buffer.place is None and buffer.start > self._spans[end.parent][0]
+            is_plain = not buffer.is_swapped and not homes[position].fits(COPY_BYTES)
+            if is_local and is_plain and self._dies_at(value, end):
+                self._lodgers[buffer] = homes[position]
+                targets[position] = buffer
+        self._move_all(end, targets)
 
     def _plan_loop(self, op: ir.Operation) -> None:
         homes = results = [self._take_over(value, op) for value in _tensors(op.operands)]

@@ -138,10 +138,14 @@ def for_range(
     end: Num,
     initial: Sequence[Num],
     body: Callable[[Num, list[Num]], Sequence[Num]],
+    unroll: int = 1,
 ) -> list[Num]:
     carried = [value.value.type for value in initial]
     operands = [value.value for value in (first, end, word(1), *initial)]
     op = ir.Operation.create("scf.for", carried, operands, regions=1)
+    if unroll > 1:
+        hint = f"#llvm.loop_annotation<unroll = <count = {unroll} : i32>>"
+        op.attributes["loop_annotation"] = ir.Attribute.parse(hint)
     block = op.regions[0].blocks.append(word_type(), *carried)
     with ir.InsertionPoint(block):
         counter, *arguments = map(Num, block.arguments)

@@ -34,4 +34,17 @@ def expand(function: ir.Operation) -> None:
                     replace(b, op.result, record.expand(b, *node.inputs, **node.params))
             b.erase(op)
     _REQUIRED_RULES.apply(function)
+    _create_in_branches(function)
     cleanup.eliminate_dead_code(function)
+
+
+def _create_in_branches(function: ir.Operation) -> None:
+    """Give each branch its own fresh tensors, so that it can fill them where its results go."""
+    b = Builder()
+    for op in list(traversal.walk(function)):
+        if op.parent.name == "scf.if" and op.name in ("tc.update", "scf.for", "scf.yield"):
+            for position, value in enumerate(list(op.operands)):
+                source = b.producer(value, "tc.empty", "tc.broadcast")
+                if source is not None and source.op.block != op.block:
+                    with ir.InsertionPoint(op):
+                        op.operands[position] = traversal.clone(source.op, {}).result

@@ -33,6 +33,18 @@ def test_matmul_with_weights_and_with_activations(shape, target):
     assert_close(transposed, product)
 
 
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("dynamic", [None, {0: {0: "k"}, 1: {0: "k"}}, {0: {1: "m"}}])
+@pytest.mark.parametrize("shape", [(9001, 151, 70), (5, 8, 200)])
+def test_a_transposed_left_side_with_any_depth(shape, dynamic, target):
+    depth, rows, columns = shape
+    x, y = normal(depth, rows), normal(depth, columns)
+    program = build_program(
+        lambda b, _, x, y: [b.contract(x, y, "km,kn->mn")], x, y, dynamic=dynamic, target=target
+    )
+    assert_close(program(x, y)[0], x.T.astype(np.float64) @ y)
+
+
 def test_a_tied_embedding_is_stored_once(tmp_path):
     table, ids = normal(1001, 200), np.array([0, 1000, 17])
 

@@ -132,6 +132,14 @@ def test_results_outlive_their_program(saved):
     assert_close(second, expected(X[:3]))
 
 
+def test_memory_is_recycled_only_when_no_view_of_it_is_left(program):
+    rows = [program(X * scale)[0][7] for scale in range(100)]
+    for scale, row in enumerate(rows):
+        assert_close(row, expected(X * scale)[7], 1e-4)
+    addresses = {program(X)[0].ctypes.data for _ in range(20)}
+    assert len(addresses) == 1
+
+
 def test_loading_and_releasing_leaks_no_descriptors(saved):
     load(saved)(X)
     gc.collect()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num
 from tensorc.lowering.cpu import nests
 from tensorc.lowering.cpu.kernel import Kernel, estimate
 from tensorc.lowering.cpu.launch import TASK_WORK, Launcher, share_of
@@ -17,7 +18,7 @@ from tensorc.lowering.cpu.tiles import Block, Matrix, multiply
 
 MIN_COLUMNS = 4
 """With fewer, most of a tile would be padding, and a row reduction does better."""
-WANTED_TASKS = 24
+WANTED_TASKS = 48
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,22 @@ def generate(launcher: Launcher) -> bool:
     row_blocks = dims.ceil_divide(product.rows, schedule.rows)
     grid = (product.batch, row_blocks, dims.ceil_divide(product.panels, schedule.panels))
 
+    output_size = estimate(product.batch * product.rows * product.columns)
+    is_large = output_size * product.dtype.itemsize >= 2 * kernel.target.l2_bytes
+
     def task(reader: Reader, number: Dim) -> None:
         frame = reader.frame
         batch, row_block, column_block = map(frame.name, dims.delinearize(number, grid), grid)
         rows = share_of(row_block, schedule.rows, product.rows)
         panels = share_of(column_block, schedule.panels, product.panels)
         stride = schedule.panels * product.width
-        block = Block(batch, rows, panels, schedule.rows)
+
+        def prefetch_epilogue(row: Dim, column: Dim) -> None:
+            with frame.prefetching(row):
+                loops = product.loops(batch, row, column)
+                _write(reader, product, loops, product.fold.identity(None))
+
+        block = Block(batch, rows, panels, schedule.rows, prefetch_epilogue if is_large else None)
         sums = Matrix(frame.scratch(schedule.rows * stride, product.dtype), stride)
         multiply(reader, product, block, sums)
         write_block(reader, product, block, sums)
@@ -81,25 +91,31 @@ def choose_schedule(product: Product, kernel: Kernel) -> Schedule:
     wanted = min(WANTED_TASKS, max(product.work // TASK_WORK, 1))
     most_panels = min(max(estimate(product.panels) * others // wanted, 1), 8)
     if not product.reads_left_in_place:
-        most_panels = 8
+        most_panels = 16
     return Schedule(rows, even_block(product.panels, most_panels))
 
 
 def write_block(reader: Reader, product: Product, block: Block, sums: Matrix) -> None:
     """Compute the output wherever it depends on the block of the product in `sums`."""
-    kernel, frame, generic = reader.kernel, reader.frame, product.fold.generic
+    frame = reader.frame
 
     def write_row(row: Dim) -> None:
         def write(column: Dim) -> None:
-            loops = product.loops(block.batch, row, column)
             address = (row - block.rows[0]) * sums.stride + column - block.panels[0] * product.width
-            total = reader.finish(product.fold, loops, frame.load(sums.memory, address))
-            reader.held[generic.op.result] = lambda _: total
-            index = tuple(loops[loop] for loop in generic.result_loops())
-            found = kernel.follow_to_output(generic.op.result, index)
-            assert found is not None
-            reader.write(kernel.outputs[0], found)
+            loops = product.loops(block.batch, row, column)
+            _write(reader, product, loops, frame.load(sums.memory, address))
 
         frame.sweep(product.columns, product.width, write, block.panels)
 
     frame.loop(product.rows, write_row, block.rows)
+
+
+def _write(reader: Reader, product: Product, loops: list[Dim], total: Num) -> None:
+    kernel, generic = reader.kernel, product.fold.generic
+    element = reader.finish(product.fold, loops, total)
+    reader.held[generic.op.result] = lambda _: element
+    index = kernel.follow_to_output(
+        generic.op.result, tuple(loops[n] for n in generic.result_loops())
+    )
+    assert index is not None
+    reader.write(kernel.outputs[0], index)

@@ -52,6 +52,7 @@ class Frame:
         self.addresses: list[Dim] = []
         self.scratch_bytes: Dim = 0
         self._scratch = scratch
+        self._prefetched: set[Symbol] | None = None
 
     # Indices
 
@@ -86,6 +87,7 @@ class Frame:
         initial: Sequence[Num],
         step: Callable[[Dim, list[Num]], Sequence[Num]],
         span: Span | None = None,
+        unroll: int = 1,
     ) -> list[Num]:
         """A loop over range(size), or over a span inside it."""
         first, end = span or (0, size)
@@ -98,7 +100,7 @@ class Frame:
 
         if end - first == 1:
             return list(trip(first, list(initial)))
-        return emitting.for_range(self.index(first), self.index(end), initial, trip)
+        return emitting.for_range(self.index(first), self.index(end), initial, trip, unroll)
 
     def loop(self, size: Dim, body: Callable[[Dim], None], span: Span | None = None) -> None:
         def step(position: Dim, _: list[Num]) -> list[Num]:
@@ -204,7 +206,24 @@ class Frame:
         mask = self.lanes.mask
         return num.constant(1, integer(1), self.lanes.width) if mask is None else mask
 
+    @contextlib.contextmanager
+    def prefetching(self, varying: Dim) -> Iterator[None]:
+        """Loads and stores do nothing, but prefetch if their address depends on `varying`."""
+        self._prefetched = set(dims.symbols(varying))
+        try:
+            with self.scope():
+                yield
+        finally:
+            self._prefetched = None
+
+    def _only_prefetches(self, memory: Memory, address: Dim) -> bool:
+        if self._prefetched and not self._prefetched.isdisjoint(dims.symbols(address)):
+            self.at(memory, address).pointer.prefetch()
+        return self._prefetched is not None
+
     def load(self, memory: Memory, address: Dim) -> Num:
+        if self._only_prefetches(memory, address):
+            return num.constant(0, elements.register_type(memory.dtype))
         element = elements.memory_type(memory.dtype)
         pointer, stride = self._access(memory, address)
         if self.lanes is None or stride == 0:
@@ -222,6 +241,8 @@ class Frame:
         return elements.from_memory(stored, memory.dtype, self.target)
 
     def store(self, memory: Memory, address: Dim, value: Num) -> None:
+        if self._only_prefetches(memory, address):
+            return
         stored = elements.to_memory(value.spread(self.width), memory.dtype, self.target)
         pointer, stride = self._access(memory, address)
         if self.lanes is None or (stride == 1 and self.lanes.mask is None):

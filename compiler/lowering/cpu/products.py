@@ -52,6 +52,14 @@ def even_block(total: Dim, most: int, multiple: int = 1) -> int:
     return -(-units // blocks) * multiple
 
 
+def _depth_block(length: Dim, longest: int) -> int:
+    """A divisor of `length` if there is a large one, which gives tiles a constant trip count."""
+    block = even_block(length, longest)
+    if isinstance(length, int) and length:
+        return next((n for n in range(block, block // 2, -1) if length % n == 0), block)
+    return block
+
+
 class Product:
     def __init__(self, kernel: Kernel, fold: Fold, left: Side, right: Side) -> None:
         self.fold, self._kernel, self.left, self.right = fold, kernel, left, right
@@ -72,15 +80,19 @@ class Product:
         self.runs, self.run_length = nests.split(self._shapes[3], self._run_start)
         # A block is some whole runs, or an even share of one.
         longest = kernel.target.l1_bytes * 3 // 4 // (self.width * self.dtype.itemsize)
-        self.block_steps = even_block(self.run_length, longest)
+        self.block_steps = _depth_block(self.run_length, longest)
         is_whole_run = self.block_steps == self.run_length
         self.block_runs = even_block(self.runs, longest // self.block_steps if is_whole_run else 1)
+        self.block_depth = self.block_runs * self.block_steps
         # An empty depth still has one block, which stores the zeros.
         self._step_blocks = dims.maximum(dims.ceil_divide(self.run_length, self.block_steps), 1)
         run_blocks = dims.maximum(dims.ceil_divide(self.runs, self.block_runs), 1)
         self.blocks = run_blocks * self._step_blocks
 
-        self.reads_left_in_place = self._has_strided_left()
+        down, along = self._left_strides()
+        # Each step would touch a cache line of its own, in few of the cache's sets.
+        self.is_left_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
+        self.reads_left_in_place = along is not None and not self.is_left_transposed
         self.is_prepacked = self._has_packed_panels()
 
     @property
@@ -118,11 +130,12 @@ class Product:
         found = self.locate(self.left, self._place([group.index for group in axes]))
         return axes[3].inner_start([found[1]]) if found else len(self._shapes[3]) - 1
 
-    def _has_strided_left(self) -> bool:
+    def _left_strides(self) -> tuple[Dim | None, Dim | None]:
+        """From row to row and from step to step, where they are constant."""
         axes = nests.Axes((self.batch, self.rows, self.runs, self.run_length))
         batch, row, run, step = axes.index
         found = self.locate(self.left, self.loops(batch, row, 0, run, step))
-        return found is not None and axes.stride(found[1], 3) is not None
+        return (axes.stride(found[1], 1), axes.stride(found[1], 3)) if found else (None, None)
 
     def _has_packed_panels(self) -> bool:
         axes = nests.Axes((self.batch, self.panels, self.runs, self.run_length, self.width))

@@ -14,11 +14,10 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.cpu.frame import Memory, Span
-from tensorc.lowering.cpu.launch import share_of
 from tensorc.lowering.cpu.products import Product, Side
 from tensorc.lowering.cpu.reader import Reader
 
-CACHE_LINE = 64
+TILE_UNROLL = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Block:
     panels: Span
     height: int
     """The most rows that it can have."""
+    on_last_pass: Callable[[Dim, Dim], None] | None = None
+    """Gets a row and a panel's first column shortly before their sums are complete."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def multiply(
 ) -> None:
     """Fill `sums` with a block of the product. `left`, if given, holds the left side's rows."""
     frame = reader.frame
-    depth = product.block_runs * product.block_steps
+    depth = product.block_depth
     left_copy = right_copy = None
     if left is None and not product.reads_left_in_place:
         left_copy = Matrix(frame.scratch(block.height * depth, product.dtype), depth)
@@ -56,6 +57,8 @@ def multiply(
         tiles = _Tiles(reader, product, block, number, sums)
         if left is not None:
             tiles.read_left_from(left, lambda run, step: run * product.run_length + step)
+        elif left_copy is not None and product.is_left_transposed:
+            tiles.copy_left_by_tiles(left_copy.memory)
         elif left_copy is not None:
             tiles.copy_left(left_copy)
         frame.loop(product.panels, lambda panel: tiles.run_panel(panel, right_copy), block.panels)
@@ -72,7 +75,8 @@ class _Tiles:
         self._reader, self._frame, self._product = reader, reader.frame, product
         self._block, self._number, self._sums = block, number, sums
         self._runs, self._steps = product.block(number)
-        self._left: Callable[[Dim, Dim, Dim], tuple[Memory, Dim]] = self._left_in_place
+        self._left: Callable[[Dim, int, Dim, Dim], tuple[Memory, Dim]] = self._left_in_place
+        """Where the left side is, by a tile's first row, a row in it, the run and the step."""
 
     def _loops(self, row: Dim, column: Dim, run: Dim = 0, step: Dim = 0) -> list[Dim]:
         return self._product.loops(self._block.batch, row, column, run, step)
@@ -89,25 +93,25 @@ class _Tiles:
         return self._reader.memory[found[0]], found[1]
 
     def _over_depth(
-        self, initial: list[Num], step: Callable[[Dim, Dim, list[Num]], list[Num]]
+        self, initial: list[Num], step: Callable[[Dim, Dim, list[Num]], list[Num]], unroll: int = 1
     ) -> list[Num]:
         product, frame = self._product, self._frame
 
         def over_run(run: Dim, carried: list[Num]) -> list[Num]:
-            return frame.fold(
-                product.run_length, carried, functools.partial(step, run), self._steps
-            )
+            along = functools.partial(step, run)
+            return frame.fold(product.run_length, carried, along, self._steps, unroll)
 
         return frame.fold(product.runs, initial, over_run, self._runs)
 
     # The left side
 
-    def _left_in_place(self, row: Dim, run: Dim, step: Dim) -> tuple[Memory, Dim]:
-        return self._stored(self._product.left, self._loops(row, 0, run, step))
+    def _left_in_place(self, first: Dim, row: int, run: Dim, step: Dim) -> tuple[Memory, Dim]:
+        return self._stored(self._product.left, self._loops(first + row, 0, run, step))
 
     def read_left_from(self, matrix: Matrix, column: Callable[[Dim, Dim], Dim]) -> None:
-        def place(row: Dim, run: Dim, step: Dim) -> tuple[Memory, Dim]:
-            return matrix.memory, (row - self._block.rows[0]) * matrix.stride + column(run, step)
+        def place(first: Dim, row: int, run: Dim, step: Dim) -> tuple[Memory, Dim]:
+            line = (first + row - self._block.rows[0]) * matrix.stride
+            return matrix.memory, line + column(run, step)
 
         self._left = place
 
@@ -119,7 +123,7 @@ class _Tiles:
         def copy_run(row: Dim, run: Dim) -> None:
             def copy_steps(position: Dim) -> None:
                 values = self._factor(product.left, self._loops(row, 0, run, first + position))
-                frame.store(*self._left(row, run, first + position), values)
+                frame.store(*self._left(row, 0, run, first + position), values)
 
             frame.sweep(end - first, product.width, copy_steps)
 
@@ -127,6 +131,29 @@ class _Tiles:
             frame.loop(product.runs, functools.partial(copy_run, row), self._runs)
 
         frame.loop(product.rows, copy_row, self._block.rows)
+
+    def copy_left_by_tiles(self, copy: Memory) -> None:
+        """For a left side whose rows lie side by side: a tile's rows stay so, step after step."""
+        product, frame = self._product, self._frame
+        first, end = self._block.rows
+        height = product.tile_rows
+
+        def place(top: Dim, row: Dim, run: Dim, step: Dim) -> tuple[Memory, Dim]:
+            tile, inside = (top + row - first) // height, (top + row - first) % height
+            return copy, (tile * product.block_depth + self._offset(run, step)) * height + inside
+
+        def copy_step(run: Dim, step: Dim, _: list[Num]) -> list[Num]:
+            def copy_rows(row: Dim) -> None:
+                values = self._factor(product.left, self._loops(row, 0, run, step))
+                frame.store(*place(row, 0, run, step), values)
+
+            frame.sweep(
+                product.rows, height, copy_rows, (first // height, dims.ceil_divide(end, height))
+            )
+            return []
+
+        self._over_depth([], copy_step)
+        self._left = place
 
     # The right side
 
@@ -176,53 +203,87 @@ class _Tiles:
         upcoming = None if copy else self._upcoming_panel(panel)
         sums = frame.at(self._sums.memory, (panel - self._block.panels[0]) * product.width)
         first, end = self._block.rows
-        tiles = frame.name((end - first) // product.tile_rows, product.rows + 1)
+        last_heights = self._last_heights()
+        has_spare = dims.minimum((end - first) % product.tile_rows, 1)
+        borrows = has_spare * int(sum(last_heights) > product.tile_rows and self._is_static)
+        tiles = frame.name((end - first) // product.tile_rows - borrows, product.rows + 1)
+
+        # Weights come from main memory, so each tile asks for its share of the next panel.
+        pace = frame.name(dims.ceil_divide(product.width, dims.maximum(tiles, 1)))
 
         def full_tile(tile: Dim) -> None:
-            if upcoming is not None:
-                self._prefetch_share(upcoming, tile, tiles)
-            self._tile(first + tile * product.tile_rows, product.tile_rows, right, sums)
+            def prefetch(depth: Dim) -> None:
+                if upcoming is not None:
+                    frame.at(
+                        upcoming, (tile * product.block_depth + depth) * pace
+                    ).pointer.prefetch()
+
+            row = first + tile * product.tile_rows
+            self._announce(row, panel)
+            self._tile(row, product.tile_rows, right, sums, prefetch)
 
         frame.loop(tiles, full_tile)
-        row, spare = first + tiles * product.tile_rows, (end - first) % product.tile_rows
-        for height in self._last_heights():
-            present = frame.name(dims.minimum(spare // height, 1), 2)
+        row = first + tiles * product.tile_rows
+        for height in last_heights:
+            present = frame.name(dims.clamp(end - row - height + 1, 0, 1), 2)
             frame.when_positive(present, functools.partial(self._tile, row, height, right, sums))
-            row, spare = row + present * height, spare - present * height
+            row += present * height
+
+    def _announce(self, row: Dim, panel: Dim) -> None:
+        """In the last block of the depth, tell the caller which sums are about to be complete."""
+        product, frame, notify = self._product, self._frame, self._block.on_last_pass
+        if notify is None:
+            return
+        column = frame.name(panel * product.width, product.columns)
+
+        def notify_rows() -> None:
+            for offset in range(product.tile_rows):
+                notify(frame.name(row + offset, product.rows), column)
+
+        frame.when_positive(self._number + 2 - product.blocks, notify_rows)
+
+    @property
+    def _is_static(self) -> bool:
+        return isinstance(self._product.rows, int)
 
     def _last_heights(self) -> list[int]:
-        """Tiles for the rows that full ones leave: the exact one, or powers of two."""
-        spare = self._product.rows % self._product.tile_rows
-        if isinstance(spare, int):
-            return [spare] if spare else []
-        return [1 << bit for bit in reversed(range((self._product.tile_rows - 1).bit_length()))]
+        """Tiles for the rows that full ones leave: exact ones, or else powers of two."""
+        rows, full = self._product.rows, self._product.tile_rows
+        if not isinstance(rows, int):
+            return [1 << bit for bit in reversed(range((full - 1).bit_length()))]
+        spare, last_block = rows % full, rows % self._block.height
+        if 0 < spare <= full // 2 and last_block > full:
+            # A low tile has too few accumulators to hide their latency, so it shares a full one.
+            return [(full + spare + 1) // 2, (full + spare) // 2]
+        return [spare] if spare else []
 
-    def _prefetch_share(self, upcoming: Memory, tile: Dim, tiles: Dim) -> None:
-        """Weights come from main memory, so each tile asks for its share of the next panel."""
-        product, frame = self._product, self._frame
-        per_line = CACHE_LINE // product.dtype.itemsize
-        lines = product.block_runs * product.block_steps * product.width // per_line
-        share = share_of(tile, frame.name(dims.ceil_divide(lines, dims.maximum(tiles, 1))), lines)
-        frame.loop(lines, lambda n: frame.at(upcoming, n * per_line).pointer.prefetch(), share)
-
-    def _tile(self, first: Dim, height: int, right: Memory, sums: Memory) -> None:
+    def _tile(
+        self,
+        first: Dim,
+        height: int,
+        right: Memory,
+        sums: Memory,
+        each_step: Callable[[Dim], None] | None = None,
+    ) -> None:
         product, frame = self._product, self._frame
         element, lanes = elements.register_type(product.dtype), frame.target.lanes(product.dtype)
         first = frame.name(first, product.rows - height + 1)
         columns = range(0, product.width, lanes)
 
         def add_outer_product(run: Dim, step: Dim, totals: list[Num]) -> list[Num]:
+            if each_step is not None:
+                each_step(self._offset(run, step))
             line = frame.at(right, self._offset(run, step) * product.width).pointer
             across = [line.offset(column, element).load(element, lanes) for column in columns]
             results: list[Num] = []
             for row in range(height):
-                down = frame.load(*self._left(first + row, run, step)).spread(lanes)
+                down = frame.load(*self._left(first, row, run, step)).spread(lanes)
                 for values in across:
                     results.append(down.multiply_add(values, totals[len(results)]))
             return results
 
         zeros = [num.constant(0, element, lanes)] * (height * len(columns))
-        totals = self._over_depth(zeros, add_outer_product)
+        totals = self._over_depth(zeros, add_outer_product, TILE_UNROLL)
         corner = frame.at(sums, (first - self._block.rows[0]) * self._sums.stride)
         places = [
             frame.at(corner, row * self._sums.stride + column).pointer

@@ -49,8 +49,9 @@ struct tc_context {
  * then its sizes. A result whose pointer is null is allocated by the call. */
 typedef int64_t (*tc_entry)(tc_context *, int64_t *tensors);
 
-/* Shared between the support library's files. */
-void tc_run_tasks(tc_task, const void *arguments, int64_t count, int64_t threads, char *scratch,
-                  int64_t scratch_stride);
+/* The support library's own entry points. A context is null when memory runs out. */
+tc_context *tc_create_context(const void *const *weights, int64_t slot_count, int64_t threads);
+void tc_destroy_context(tc_context *);
+void tc_release(void *result);
 
 #endif

@@ -1,34 +1,22 @@
 /* The CPU's device table, and contexts for it. */
-#define _GNU_SOURCE
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "abi.h"
-
-#define ALIGNMENT 64
-#define HUGE_PAGE (2 << 20)
-#define MAX_BYTES (1LL << 60)
-
-static int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
+#include "support.h"
 
 static void *allocate(tc_context *context, int64_t bytes) {
   (void)context;
-  if (bytes < 0 || bytes > MAX_BYTES) return NULL;
-  int64_t unit = bytes >= HUGE_PAGE ? HUGE_PAGE : ALIGNMENT;
-  bytes = round_up(bytes ? bytes : 1, unit);
-  void *data = aligned_alloc(unit, bytes);
-  if (data && unit == HUGE_PAGE) madvise(data, bytes, MADV_HUGEPAGE);
-  return data;
+  return tc_allocate_result(bytes);
 }
 
 static void *reserve(tc_context *context, tc_slot *slot, int64_t bytes) {
+  (void)context;
   if (slot->data && (uint64_t)bytes <= (uint64_t)slot->capacity) return slot->data;
   free(slot->data);
   /* Sizes that creep up, as in a loop over x[:i], must not allocate at every step. */
   int64_t ample = slot->capacity + slot->capacity / 2;
   if (bytes >= 0 && bytes < ample) bytes = ample;
-  slot->data = allocate(context, bytes);
+  slot->data = tc_allocate(bytes);
   slot->capacity = slot->data ? bytes : 0;
   return slot->data;
 }
@@ -68,5 +56,3 @@ void tc_destroy_context(tc_context *context) {
   free(context->scratch.data);
   free(context);
 }
-
-void tc_release(void *result) { free(result); }

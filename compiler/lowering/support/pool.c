@@ -16,12 +16,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "abi.h"
+#include "support.h"
 
 #define MAX_THREADS 1023
 #define TASK_BITS 27
 #define MAX_ROUND ((1 << TASK_BITS) - 1)
-#define SPIN_NANOSECONDS 300000
+#define SPIN_NANOSECONDS 2000000
 #define CACHE_LINE 128
 
 /* A share is one word: thread count, first task, end. The thread count is in it so that a worker

@@ -51,3 +51,18 @@ func.func @a_value_that_is_still_needed_is_copied(%x: !t, %part: tensor<1xf32>) 
   %1 = "tc.update"(%0, %part) {starts = [3], steps = [1]} : (!t, tensor<1xf32>) -> !t
   return %0, %1 : !t, !t
 }
+
+// CHECK-LABEL: @branches_compute_their_results_in_place: 0 static bytes, 0 slots
+// CHECK-NEXT: -> result 0
+// CHECK-NEXT: -> result 0
+// CHECK-NOT: copy
+func.func @branches_compute_their_results_in_place(%x: !t, %which: i1) -> !t {
+  %r = scf.if %which -> !t {
+    %0 = "tc.exp"(%x) : (!t) -> !t
+    scf.yield %0 : !t
+  } else {
+    %0 = "tc.log"(%x) : (!t) -> !t
+    scf.yield %0 : !t
+  }
+  return %r : !t
+}

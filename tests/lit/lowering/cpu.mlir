@@ -2,8 +2,8 @@
 
 // A tile of 6 rows by 2 vectors, with its accumulators as loop-carried values.
 // CHECK-LABEL: private @k0.contract_0.task0(
-// CHECK: llvm.intr.prefetch
 // CHECK: %{{[0-9]+}}:12 = scf.for
+// CHECK: llvm.intr.prefetch
 // CHECK-COUNT-12: llvm.intr.fmuladd{{.*}} -> vector<8xf32>
 // CHECK-NEXT: scf.yield
 func.func @matmul(%x: tensor<120x256xf32>) -> tensor<120x256xf32> {

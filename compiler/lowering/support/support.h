@@ -1,0 +1,21 @@
+/* What the support library's files share. */
+#ifndef TC_SUPPORT_H
+#define TC_SUPPORT_H
+
+#include "abi.h"
+
+#define ALIGNMENT 64
+#define MAX_BYTES (1LL << 60)
+
+static inline int64_t round_up(int64_t bytes, int64_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+/* Null when memory runs out. The first is for free(), and the second for tc_release(). */
+void *tc_allocate(int64_t bytes);
+void *tc_allocate_result(int64_t bytes);
+
+void tc_run_tasks(tc_task, const void *arguments, int64_t count, int64_t threads, char *scratch,
+                  int64_t scratch_stride);
+
+#endif
