@@ -221,6 +221,19 @@ def test_a_product_with_a_chain_is_strength_reduced(dtype):
         evolved.check(*args, n)
 
 
+def test_small_matrices_are_stored_by_columns():
+    def layers(h, up, down, n):
+        for _ in range(n):
+            h = np.maximum(up @ h, 1) @ down.T
+        return h
+
+    args = random(9, np.int32), random((17, 9), np.int32), random((9, 17), np.int32)
+    evolved = Evolved(layers, *args, 3)
+    assert "-> (tensor<9xi32>, tensor<9x17xi32>, tensor<17x9xi32>)" in evolved.text
+    for n in (0, 1, 37):
+        evolved.check(*args, n)
+
+
 def test_a_short_loop_is_kept_where_it_is_faster():
     def chain(x, w, n):
         for _ in range(n):

@@ -8,7 +8,7 @@ from mlir import ir
 from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import describe_location
-from tensorc.passes.evolution import constants, folding, partial, whiles
+from tensorc.passes.evolution import constants, folding, matvecs, partial, whiles
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.folding import Guard
 from tensorc.passes.evolution.notation import show, show_dim
@@ -108,9 +108,10 @@ class Evolution:
         try:
             plan = self._plan(b, op, analysis)
         except Declined as declined:
-            raise problem or declined from None
+            plan, problem = None, problem or declined
         if plan is None:
             assert problem is not None
+            matvecs.store_by_columns(b, op)
             raise problem
         forms = _carries(plan.results)
         inner = [x.location for x in traversal.walk(op) if x.name == "scf.for"]
