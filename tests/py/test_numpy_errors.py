@@ -1,7 +1,9 @@
 """What the NumPy frontend refuses, and how it says so."""
 
+import collections
 import contextlib
 import inspect
+import queue
 import re
 
 import numpy as np
@@ -16,6 +18,7 @@ from tensorc.dialects.context import mlir_context
 
 TABLE = floats(3)
 LOG = []
+RECENT = collections.deque()
 
 
 def appends(x, n):
@@ -169,6 +172,11 @@ def suppresses_everything(x, n):
     return x
 
 
+def keeps_a_history(x, n):
+    RECENT.append(x)  # outlives the call
+    return x
+
+
 def recurses(x, n):
     return x if n == 0 else recurses(x, n - 1)  # recursion does not end
 
@@ -258,13 +266,10 @@ def test_a_file_edited_after_import_is_not_believed(tmp_path):
 
 
 def test_a_tracer_cannot_outlive_its_trace():
-    class Holder:
-        __slots__ = ("value",)
-
-    holder = Holder()
-    Interpreted(lambda x: setattr(holder, "value", x), floats(3))
+    outbox = queue.SimpleQueue()
+    Interpreted(lambda x: outbox.put(x), floats(3))
     with pytest.raises(tc.CompileError, match="after its trace ended"):
-        holder.value + 1
+        outbox.get() + 1
 
 
 def test_every_op_points_at_the_users_expression():

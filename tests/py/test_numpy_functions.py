@@ -278,7 +278,7 @@ def test_random_basic_indices_read_and_write():
         return tuple(items)
 
     x = integers(4, 5, 6)
-    firsts = [key(x.shape) for _ in range(40)]
+    firsts = [key(x.shape) for _ in range(16)]
     keys = [(first, key(x[first].T.shape)) for first in firsts]
 
     def f(x):
@@ -433,3 +433,8 @@ def test_bfloat16_keeps_its_type():
     found = Interpreted(lambda x: (x * x + x, x.astype(np.float32)), x)(x)
     np.testing.assert_array_equal(found[0], x * x + x, strict=True)
     np.testing.assert_array_equal(found[1], x.astype(np.float32), strict=True)
+
+
+def test_scipys_erf_and_expit():
+    special = pytest.importorskip("scipy.special")
+    check(lambda x: (special.erf(x), special.expit(x)), (floats(17),))

@@ -4,8 +4,9 @@ import copy
 import importlib.util
 import random
 
+import numpy as np
 import pytest
-from numpy_support import Interpreted, assert_close, integers
+from numpy_support import Interpreted, assert_close, floats, integers
 
 import tensorc as tc
 
@@ -117,3 +118,43 @@ def test_random_programs(part, tmp_path):
             ours = copy.deepcopy(theirs)
             assert_close((program(*ours), ours), (f(*theirs), theirs), f"{text}n = {n}: ")
     assert refused <= len(seeds) * (0.5 if part == 0 else 0.1)
+
+
+def changing_types(rng):
+    """A loop whose variables start as numbers and meet values of other types and shapes."""
+    starts = ["0", "2", "0.1", "True", "w", "np.float32(0.3)", "np.zeros(3, np.float32)"]
+    terms = [*"pqr", *"pqr", "x", "x[1]", "d", "k[0]", "0.7", "3", "i", "w"]
+
+    def statement():
+        name, left, right = rng.choice("pqr"), rng.choice(terms), rng.choice(terms)
+        updates = [f"{name} + {left}", f"{name} * {left} + {right}", f"{left} * {right}"]
+        return rng.choice([f"{name} += {left}", *(f"{name} = {new}" for new in updates)])
+
+    lines = ["import numpy as np", "def f(x, d, k, w, n):"]
+    lines += [f"    {name} = {rng.choice(starts)}" for name in "pqr"]
+    lines += ["    for i in range(n):"]
+    lines += [f"        {statement()}" for _ in range(rng.randint(1, 4))]
+    return "\n".join([*lines, "    return p, q, r\n"])
+
+
+def test_loops_that_change_types_give_the_same_bits(tmp_path):
+    inputs = (floats(3), np.float64(1 / 3), integers(2, dtype=np.int32), 0.9)
+    compared = 0
+    for seed in range(PROGRAMS):
+        text = changing_types(random.Random(seed))
+        f = load(text, tmp_path / f"changing{seed}.py")
+        try:
+            settled = f(*inputs, 4)
+            program = Interpreted(f, *inputs, 1)
+        except (TypeError, ValueError):
+            continue
+        except tc.CompileError as error:
+            assert "does not settle" in str(error) or "if the loop runs" in str(error), text
+            continue
+        compared += 1
+        assert list(map(type, program(*inputs, 4))) == list(map(type, settled)), text
+        for n in (0, 1, 2, 4):
+            for found, value, like in zip(program(*inputs, n), f(*inputs, n), settled, strict=True):
+                expected = np.broadcast_to(value, np.shape(like)).astype(np.asarray(like).dtype)
+                np.testing.assert_array_equal(found, expected, f"{text}n = {n}", strict=True)
+    assert compared > 0.8 * PROGRAMS

@@ -230,10 +230,13 @@ class _Join:
     def _common_form(self, left: Any, right: Any) -> Form:
         first, second = operands.form_of(left), operands.form_of(right)
         form = None
-        if first and second:
-            is_widened = self._loops and not forms.agree(first, second)
-            form = first if is_widened and forms.can_become(second, first) else None
-            form = form or forms.common(first, second)
+        if first and second and self._loops and not forms.agree(first, second):
+            is_whole = type(right) is float and right.is_integer()
+            form = (
+                first if forms.can_become(operands.form(0) if is_whole else second, first) else None
+            )
+        elif first and second:
+            form = forms.common(first, second)
         # A number stands for a whole array only as the start of what a loop accumulates.
         numbers = [side for side in (left, right) if operands.is_python(side)]
         if form is not None and form.shape and numbers and not self._loops:

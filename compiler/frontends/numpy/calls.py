@@ -33,7 +33,17 @@ _WITH_EFFECTS = {"print", "input", "open", "breakpoint", "exec", "seterr", "tofi
 _WITH_EFFECTS |= {"save", "savez", "savez_compressed", "savetxt"}
 _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, slice, type, np.generic, np.dtype)
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"}
-_MUTATORS |= {"update", "setdefault", "add", "discard", "setattr", "delattr", "setitem"}
+_MUTATORS |= {
+    "appendleft",
+    "popleft",
+    "update",
+    "setdefault",
+    "add",
+    "discard",
+    "setattr",
+    "delattr",
+    "setitem",
+}
 
 _rewritten: dict[int, CodeType | None] = {}
 
@@ -104,7 +114,7 @@ def _call_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         _check_seeded(function, owner if is_method else None, [*args, *kwargs.values()])
     is_tame = package in (*_TAME_MODULES, "numpy", "ml_dtypes") or isinstance(function, type)
     if is_method and not isinstance(owner, (*_IMMUTABLE, np.ufunc)):
-        if isinstance(owner, list | dict | set):
+        if isinstance(owner, list | dict | set) or name in _MUTATORS:
             _may_change(owner, name)
         elif not trace.is_local(owner):
             trace.side_effect(f"calling {type(owner).__name__}.{name}")

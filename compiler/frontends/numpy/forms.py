@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, traversal
+from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, F64, I64
 from tensorc.frontends.numpy import operands, session
@@ -46,7 +46,7 @@ def can_become(found: Form, wanted: Form) -> bool:
         return False
     if found.kind == "python":
         return operands.result_type([found, Form("array", wanted.dtype)]) == wanted.dtype
-    return np.can_cast(found.dtype, wanted.dtype, "same_kind")
+    return types.is_float(wanted.dtype) or np.can_cast(found.dtype, wanted.dtype)
 
 
 def common(left: Form, right: Form) -> Form | None:

@@ -202,6 +202,11 @@ class Session:
         if Contents.can_hold(thing):
             self.touch(Contents(thing))
             self.changed_at[Contents(thing)] = frames.here()
+        elif self.birthplace(thing) is None:
+            raise frames.refusal(
+                f"this changes a {name} that outlives the call, and a compiled program keeps no "
+                "Python state; return the value, or write into an input array"
+            )
         elif not self.is_local(thing):
             self.side_effect(f"changing a {name}")
 

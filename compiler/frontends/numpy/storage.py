@@ -233,7 +233,7 @@ class View:
     @property
     def keeps_axis_order(self) -> bool:
         names = {step.name for step in self.steps if isinstance(step, Rearrangement)}
-        return "tc.transpose" not in names or self.is_contiguous
+        return not names & {"tc.transpose", "tc.broadcast"} or self.is_contiguous
 
     def read(self, content: Content) -> Content:
         for step in self.steps:
