@@ -17,6 +17,7 @@ from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import I64
 
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+INT_OVERFLOW = "Python int arithmetic left the range of int64; use NumPy integers to wrap"
 
 
 def widen(b: Builder, x: Value) -> Value:
@@ -62,6 +63,12 @@ def floor_divide(b: Builder, x: Value, y: Value) -> Value:
     ratio = b.div(x, y)
     floor = b.select(b.apply("eq", near, 0), b.apply("copysign", 0, ratio), floor)
     return b.cast(b.select(b.apply("eq", y, 0), ratio, floor), dtype)
+
+
+def require_unwrapped(b: Builder, wrapped: Value, estimate: Value) -> None:
+    """For Python ints. A result that wrapped is a multiple of 2**64 from its float64 estimate."""
+    error = b.apply("abs", b.sub(b.cast(wrapped, types.F64), estimate))
+    b.require(b.apply("lt", error, 2.0**62), INT_OVERFLOW)
 
 
 def sigmoid(b: Builder, x: Value) -> Value:

@@ -344,3 +344,15 @@ def test_errors_name_the_line(function, message, capfd):
         tc.trace(as_module(function), random(3))
     assert str(caught.value).startswith(line_of(function, 1))
     assert capfd.readouterr() == ("", "")
+
+
+def test_python_ints_do_not_wrap():
+    class Scaled(torch.nn.Module):
+        def forward(self, x, n):
+            return x * (n * n + 1)
+
+    x = torch.ones(3, dtype=torch.float64)
+    program = tc.compile(Scaled(), x, 3)
+    np.testing.assert_array_equal(program(x, -(2**31)), Scaled()(x, -(2**31)))
+    with pytest.raises(InputError, match="left the range of int64"):
+        program(x, 2**32)

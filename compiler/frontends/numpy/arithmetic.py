@@ -34,8 +34,6 @@ from tensorc.frontends.numpy.tracers import (
     integer,
 )
 
-_OVERFLOW = "Python int arithmetic left the range of int64; use NumPy integers to wrap"
-
 
 def _operator(name: str) -> Callable[..., Any]:
     function: Callable[..., Any] = getattr(operator, f"__{name}__")
@@ -57,10 +55,7 @@ def _symbolic(dim: Dim, span: Bounds) -> Any:
 
 
 def _checked(wrapped: Value, estimate: Value, span: Bounds = INT64) -> Number:
-    """A result that wrapped is a multiple of 2**64 away from its estimate in floats."""
-    b = session.builder()
-    error = b.apply("abs", b.sub(b.cast(wrapped, F64), estimate))
-    b.require(b.apply("lt", error, 2.0**62), _OVERFLOW)
+    composites.require_unwrapped(session.builder(), wrapped, estimate)
     session.current().overflow_checks += 1
     return Number(wrapped, (max(span[0], INT64[0]), min(span[1], INT64[1])))
 
@@ -95,7 +90,7 @@ def _divide_integers(name: str, x: Any, y: Any) -> Any:
         return Number(composites.floor_mod(b, tensor(x, I64), tensor(y, I64)), span)
     largest = max(-low, high)
     if largest > INT64[1]:
-        operands.require((x != INT64[0]) | (y != -1), _OVERFLOW)
+        operands.require((x != INT64[0]) | (y != -1), composites.INT_OVERFLOW)
     span = (-largest, min(largest, INT64[1]))
     return Number(composites.floor_divide(b, tensor(x, I64), tensor(y, I64)), span)
 

@@ -67,6 +67,10 @@ def apply(b: Builder, function: Callable[..., Any], *operands: Number) -> Any:
     if all(isinstance(x, int | float) for x in operands):
         return function(*operands)
     if all(isinstance(x, int | Expr) for x in operands):
+        if function in _ESTIMATES and any(map(_is_unbounded, operands)):
+            wrapped = FUNCTIONS[function](b, *(to_tensor(b, x, I64) for x in operands))
+            estimate = _ESTIMATES[function](b, *(to_tensor(b, x, F64) for x in operands))
+            composites.require_unwrapped(b, wrapped, estimate)
         exact = _on_dims(function, *operands)
         if exact is not None:
             return exact
@@ -75,6 +79,11 @@ def apply(b: Builder, function: Callable[..., Any], *operands: Number) -> Any:
     dtype = F64 if is_real else BOOL if is_logical else I64
     result = FUNCTIONS[function](b, *(to_tensor(b, x, dtype) for x in operands))
     return from_tensor(b, b.cast(result, I64) if function in _ROUNDINGS else result)
+
+
+def _is_unbounded(x: Any) -> bool:
+    """Whether an int comes from an input or from data, and not from sizes alone."""
+    return any(symbol.lower is None for symbol in dims.symbols(x))
 
 
 def _on_dims(function: Callable[..., Any], *operands: Any) -> Dim | None:
@@ -141,6 +150,13 @@ _REAL: dict[Any, Callable[..., Value]] = {
     torch.sym_float: lambda b, x: x,
     **{getattr(torch, f"_sym_{name}"): _primitive(name) for name in ("sqrt", "sin", "cos", "tanh")},
 }
+_ESTIMATES: dict[Any, Callable[..., Value]] = {
+    **{key: _primitive(name) for key, name in _RING.items()},
+    operator.pow: _primitive("pow"),
+    operator.abs: _primitive("abs"),
+    operator.lshift: lambda b, x, y: b.mul(x, b.apply("pow", 2, b.apply("min", y, 64))),
+}
+"""The functions whose result may leave int64, in floats."""
 FUNCTIONS: dict[Any, Callable[..., Value]] = {
     **{key: _primitive(name) for key, name in {**_RING, **_LOGICAL, **_ROUNDINGS}.items()},
     **_COMPARISONS,
