@@ -23,7 +23,7 @@ STEPS, RNN_STEPS = 100_000, 10_000
 SPEED_UP, RNN_SPEED_UP = 100, 2
 NO_SLOWER = 0.9
 """The lowest ratio that counts as the speed of a matmul, or of the unfolded loop."""
-TRIP_COUNTS = [1, 4, 16, 64, 256, 1024, 4096]
+TRIP_COUNTS = [1, 2, 4, 16, 64, 256, 1024, 4096]
 SLOW_ROUNDS = 1
 """A peer takes up to seconds for each call of the long loops."""
 

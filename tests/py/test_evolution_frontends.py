@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from evolution_support import Evolved, assert_matches_loop
-from torch_support import check, random
+from torch._higher_order_ops.scan import scan
+from torch_support import as_module, check, random, relative_error, to_numpy
 
 import tensorc as tc
 
@@ -125,3 +126,35 @@ def test_torch_while_loop_folds():
     x, a = random(5, dtype=torch.int64), random(5, dtype=torch.int64, seed=1)
     program = check(forward, x, a, torch.tensor(7), also=[(x, a, torch.tensor(-2))])
     np.testing.assert_array_equal(program(x.numpy(), a.numpy(), np.array(10**15)), x + 10**15 * a)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_convolution_passes_through_a_chain(dtype):
+    def forward(x, a, filters, n):
+        def step(i, x, y):
+            return i + 1, x + a, y + torch.nn.functional.conv2d(x, filters, padding=1)
+
+        start = torch.zeros((), dtype=torch.int64), x, torch.zeros_like(x)
+        return torch.while_loop(lambda i, x, y: i < n, step, start)[2]
+
+    x, a = (random(1, 2, 5, 5, dtype=dtype, seed=seed) for seed in (0, 1))
+    filters = random(2, 2, 3, 3, dtype=dtype)
+    evolved = Evolved(as_module(forward), x, a, filters, torch.tensor(3))
+    n = 10**9
+    total = n * x.double() + n * (n - 1) // 2 * a.double()
+    expected = torch.nn.functional.conv2d(total, filters.double(), padding=1)
+    actual = evolved(*to_numpy((x, a, filters)), np.array(n))
+    assert relative_error(actual, expected) < 4 * torch.finfo(dtype).eps
+
+
+def test_torch_scan_with_a_branch_folds():
+    def forward(start, xs):
+        def step(total, x):
+            kept = torch.cond(x[0] > 0, lambda x: x * 2, lambda x: -x, (x,))
+            return total + kept, kept * kept
+
+        return scan(step, start, xs)
+
+    args = random(4, dtype=torch.int64), random(300, 4, dtype=torch.int64)
+    [remark] = check(forward, *args).remarks
+    assert "loop folded" in remark

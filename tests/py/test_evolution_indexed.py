@@ -247,3 +247,19 @@ def test_a_short_loop_is_kept_where_it_is_faster():
     with pytest.raises(tc.runtime.InputError, match="the plain loop ran"):
         evolved(*args, 20)
     assert "would be no faster" in tc.compile(chain, *args, 20, static=["n"]).remarks[0]
+
+
+def test_a_loop_over_a_dynamic_axis():
+    def normalised(a, scale):
+        out, total = np.empty_like(a), scale
+        for i in range(len(a)):
+            out[i] = a[i] * scale
+            total = total + a[i]
+        return out, total
+
+    a = random((ROWS, 6), np.int32)
+    sizes = {"a": {0: "rows", 1: "width"}, "scale": {0: "width"}}
+    evolved = Evolved(normalised, a, a[0], dynamic=sizes)
+    assert evolved.is_folded
+    for rows, width in [(0, 6), (1, 1), (ROWS, 0), (33, 5)]:
+        evolved.check(a[:rows, :width], a[0, :width])

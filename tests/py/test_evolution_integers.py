@@ -254,3 +254,54 @@ def test_dynamic_shapes():
     evolved.check(a[:1], x[:1], y, 0)
     with pytest.raises(tc.runtime.InputError, match="out of range"):
         evolved(a[:1], x[:1], y, 1)
+
+
+def test_a_matrix_acts_along_one_axis_of_a_batch():
+    def both_sides(x, y, z, w, n):
+        for _ in range(n):
+            x = w @ x + w[:, :1]
+            y = y @ w * w[0] - y
+            z = w @ z @ w
+        return x, y, z
+
+    shapes = [(3, 900), (2, 400, 3), (3, 3), (3, 3)]
+    args = [random(shape, np.int32, seed) for seed, shape in enumerate(shapes)]
+    evolved = Evolved(both_sides, *args, 3, compiled=False)
+    assert evolved.is_folded, evolved.remarks
+    for n in SMALL:
+        evolved.check(*args, n)
+
+
+def test_bools_that_swap():
+    def swap(p, q, n):
+        for _ in range(n):
+            p, q = q, p
+        return p, q
+
+    p, q = np.array([True, False, True]), np.array([False, False, True])
+    evolved = Evolved(swap, p, q, 3)
+    np.testing.assert_array_equal(evolved(p, q, 10**15 + 1), (q, p))
+
+
+def high_order(table, a, n):
+    x = table[0]
+    for i in range(n):
+        for row in list(table):
+            a = a * (row + np.int64(i))
+        x, a = x + a, table[1]
+    return x
+
+
+def deep(table, a, n):
+    for _ in range(n):
+        for row in list(table) * 3:
+            a = a * row + row
+    return a
+
+
+@pytest.mark.parametrize("function", [high_order, deep])
+def test_past_a_budget_the_loop_stays_or_is_a_reduction(function):
+    table, a = list(random((34, 2), np.int64)), random(2, np.int64)
+    evolved = Evolved(function, table, a, 3, compiled=False, may_fall_back=True)
+    assert "C(" not in evolved.remarks[0] and "power(" not in evolved.remarks[0]
+    evolved.check(table, a, 5)

@@ -23,6 +23,8 @@ OP = 8
 COSTLY = 8
 MATMUL = 0.25
 """One multiply-add of a contraction that reuses both operands."""
+SETUP = 64
+"""For each element of a contraction over the trips."""
 WIDENED, PAIRED = 6, 16
 """An op in float64 for a narrower type, and one in two float64, each with its error bound."""
 TOLERANCE = 1.05
@@ -38,12 +40,20 @@ Sizes = Mapping[dims.Atom, Dim]
 def break_even(closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim) -> int | None:
     """The count from which computing all of `closed` is no slower than `one_trip` at each trip."""
     least = None
+    # A product over all trips has tiles to set up and to write out, however few the trips are.
+    sums = [term for term in closed if term.name == "tc.contract" and _sums_trips(term, trips)]
     for sizes in _scenarios(trips):
         count = max(_evaluate(trips, sizes), 1)
-        if _time(closed, sizes, count) > TOLERANCE * count * _time(one_trip, sizes, count):
+        setup = SETUP * sum(_evaluate(term.type.size, sizes) for term in sums)
+        if setup + _time(closed, sizes, count) > TOLERANCE * count * _time(one_trip, sizes, count):
             break
         least = count
     return least
+
+
+def _sums_trips(contraction: Term, trips: Dim) -> bool:
+    is_stacked = all(arg.shape[:1] == (trips,) for arg in contraction.args)
+    return is_stacked and contraction.shape[:1] != (trips,)
 
 
 def _scenarios(trips: Dim) -> Iterable[Sizes]:
@@ -85,7 +95,7 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
         width = math.isqrt(matrix)
         tail = squaring.tail_length(term.shape)
         step = (products + 2) * max(matrix / 2, MATMUL * rows * width) + weight * (4 * OP + rows)
-        square = (products * MATMUL * width + weight) * matrix + 2 * step
+        square = 2 * (products * MATMUL * width + weight) * matrix + 2 * step
         return (1 + ((count - 1) // tail).bit_length()) * square + min(count, tail) * step
     if term.name == "binomial":
         return int(term["order"]) * weight * (OP + size(term))
