@@ -212,6 +212,21 @@ def test_decay_to_zero_stays_folded(dtype):
     np.testing.assert_array_equal(Evolved(scaled, 1000 * x, a, 3)(1000 * x, a, 10**15), 0)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_contraction_stops_at_its_fixed_point(dtype):
+    w, b = np.abs(random((12, 12), np.float64)), random(12, dtype, 1)
+    w /= w.sum(axis=0)
+    evolved = Evolved(dense, b, w.astype(dtype), b, 3)
+    with mpmath.workprec(200):
+        for damping, start in [(0, 1), (0.3, 1e30), (0.6, 0), (0.85, 1), (0.999, 1)]:
+            x, damped = start * b, (damping * w).astype(dtype)
+            for n in (1, 20, 60, 150, 400):
+                evolved.check(x, damped, b, n)
+            matrix = mpmath.eye(12) - mpmath.matrix(list(map(precise, damped)))
+            fixed_point = mpmath.lu_solve(matrix, precise(b))
+            assert ulps(evolved(x, damped, b, 10**12), list(fixed_point)) <= 1
+
+
 def test_a_badly_scaled_matrix_meets_the_policy():
     angle, scale = 0.3, 1e7
     w = np.array([[np.cos(angle), np.sin(angle) / scale], [-scale * np.sin(angle), np.cos(angle)]])
@@ -238,6 +253,12 @@ def test_an_unstable_fixed_point_of_a_matrix(dtype):
     for x, b in [([-1, -1, 1], [2, 2, 1]), ([1, -1, 1], [1, -1, 1])]:
         for n in range(0, 130, 3):
             evolved.check(np.array(x, dtype), w, np.array(b, dtype), n)
+
+
+def test_a_wide_stencil_stays():
+    x = random(300, np.float32)
+    [remark] = Evolved(heat, x, x, x, x, 3, compiled=False).remarks
+    assert "loop stays: a linear map mixes 300 elements; the limit is 256" in remark
 
 
 def test_strict_keeps_float_loops_and_folds_integers():

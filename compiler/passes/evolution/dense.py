@@ -17,6 +17,8 @@ from tensorc.passes.evolution.terms import Declined, Loop, Term
 
 MAX_WIDTH = 2048
 """The side of the largest matrix that is squared."""
+MAX_SPARSE_WIDTH = 256
+"""The same for a map with no matmul in it, such as a stencil, whose trips cost far less."""
 
 
 def solve(recurrences: Mapping[Term, tuple[Term, Term]], loop: Loop) -> list[Term]:
@@ -142,6 +144,9 @@ def _flattened(
     loop: Loop,
 ) -> list[Term]:
     width = sum(carry.type.size for carry in carries)
+    is_sparse = all(term.name != "tc.contract" for term in terms.walk(*maps))
+    if is_sparse and dims.is_nonnegative(width - MAX_SPARSE_WIDTH - 1):
+        raise Declined(f"a linear map mixes {width} elements; the limit is {MAX_SPARSE_WIDTH}")
 
     def join(parts: Sequence[Term], rows: dims.Dim) -> Term:
         sizes = (carry.type.size for carry in carries)

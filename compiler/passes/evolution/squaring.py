@@ -1,7 +1,8 @@
 """IR for `rows = rows @ matrix + offset`, many times over, by squaring the matrix.
 
 The last squarings would cost more than applying the matrix a few times, so they are left out. A map
-that contracts stops sooner still, once those few applications reach its fixed point.
+that contracts stops sooner still: it reaches its fixed point, and forgets earlier rounding errors,
+so only its last applications are wide.
 
 For floats, a probe estimates the error: each step's rounding errors, given arbitrary signs, go
 through the steps after it. Taking magnitudes at every step would overstate them exponentially.
@@ -12,18 +13,23 @@ from dataclasses import dataclass, replace
 
 from tensorc.dialects import dims, types
 from tensorc.dialects.builder import Value
-from tensorc.dialects.types import F64
+from tensorc.dialects.types import F64, I64
 from tensorc.passes.evolution import powers
 from tensorc.passes.evolution.wide import Number, Plain
 
 _PRODUCT = "ik,kj->ij"
+_CONVERGED = 2.0**-64
+"""A distance from the fixed point, relative to its size, that no float can show."""
+_MAX_NORM = 0.75
+_FORGOTTEN = 2.0**-20
+"""How much the wide applications shrink the rounding errors of the rough ones."""
 
 
 def tail_length(shape: dims.Shape) -> int:
-    """How many applications to rows of `shape` cost about as much as one squaring."""
+    """Up to how many applications to rows of `shape` are left as they are, not halved again."""
     rows, width = shape
-    ratio = width // (4 * rows) if rows else 0
-    return min(max(ratio, 2), 32) if isinstance(ratio, int) else 2
+    ratio = width // (3 * rows) if rows else 0
+    return min(max(ratio, 2), 48) if isinstance(ratio, int) else 2
 
 
 @dataclass(frozen=True)
@@ -65,32 +71,27 @@ def iterate(
 
     def goes_on(values: list[Value]) -> Value:
         state = start.like(values)
-        is_long = b.apply("lt", tail, state.left)
-        if not is_float or not offset:
-            return is_long
-        negligible = b.mul(powers.peak(b, state.offset[0]), 1 / powers.MAX_GROWTH)
-        has_converged = b.apply("le", _distance(numbers, state, tail), negligible)
-        return b.apply("and", is_long, b.apply("not", has_converged))
+        shortcut = _shortcut(numbers, state)
+        return b.apply("lt", tail, shortcut.steps if shortcut else state.left)
 
     squared = b.while_loop(start.flat(), goes_on, lambda x: _halve(numbers, start.like(x)).flat())
     state = start.like(squared)
+    if shortcut := _shortcut(numbers, state):
+        state = _take(numbers, state, shortcut)
 
     def finish(_: dims.Dim, values: list[Value]) -> list[Value]:
         rows, errors = tuple(values[: numbers.parts]), tuple(values[numbers.parts :])
         return _step(numbers, replace(state, rows=rows, errors=errors))
 
-    steps = b.dim(b.apply("min", state.left, tail))
-    values = b.for_loop(0, steps, 1, [*state.rows, *state.errors], finish)
+    values = b.for_loop(0, b.dim(state.left), 1, [*state.rows, *state.errors], finish)
     result = tuple(values[: numbers.parts])
     if not is_float:
         return result, None
     probe, last = values[numbers.parts :]
     growth = b.add(b.mul(powers.growth(b, count), 1 / tail), 1)
     size = b.mul(b.add(b.apply("abs", probe), last), b.mul(growth, state.loss[0]))
-    if offset:
-        stopped_early = b.apply("lt", tail, state.left)
-        size = b.add(size, b.select(stopped_early, _distance(numbers, state, tail), 0))
-    return result, b.mul(size, numbers.loss)
+    size = b.mul(size, numbers.loss)
+    return result, (b.add(size, b.div(shortcut.error, numbers.unit)) if shortcut else size)
 
 
 def _apply(numbers: Plain, x: Number, matrix: Number, offset: Number) -> Number:
@@ -126,11 +127,53 @@ def _halve(numbers: Plain, state: _State) -> _State:
     return _State(b.apply("shr", state.left, 1), squared, doubled, rows, errors, loss)
 
 
-def _distance(numbers: Plain, state: _State, tail: int) -> Value:
-    """How far the rows can still move after `tail` more applications, in units of one product's
-    relative error. Infinite unless the matrix contracts by half."""
+@dataclass(frozen=True)
+class _Shortcut:
+    """`rough` applications in plain float64 and then `steps` wide ones end within `error` of the
+    result. Unless the map contracts, these are none, all that are left, and zero."""
+
+    rough: Value
+    steps: Value
+    error: Value
+    norm: Value
+
+
+def _shortcut(numbers: Plain, state: _State) -> _Shortcut | None:
+    if not state.errors or not state.offset:
+        return None
     b = numbers.b
     norm = b.reduce("max", b.reduce("add", b.apply("abs", state.matrix[0]), [0]), [0])
-    reach = b.add(powers.peak(b, state.rows[0]), b.mul(powers.peak(b, state.offset[0]), 2))
-    distance = b.mul(b.mul(b.apply("pow", norm, tail), reach), 2 / (numbers.unit * numbers.loss))
-    return b.select(b.apply("le", norm, 0.5), distance, float("inf"))
+    # The fixed point is no larger than `limit`, and the rows no further from it than `distance`.
+    limit = b.div(powers.peak(b, state.offset[0]), 1 - _MAX_NORM)
+    distance = b.add(powers.peak(b, state.rows[0]), limit)
+
+    def steps_to_shrink(factor: Value) -> Value:
+        count = b.div(b.apply("log", factor), b.apply("log", norm))
+        return b.apply("max", b.apply("ceil", count), 1)
+
+    total = steps_to_shrink(b.mul(b.div(limit, distance), _CONVERGED))
+    steps = steps_to_shrink(b.constant(_FORGOTTEN, F64))
+    is_shorter = b.apply("lt", total, b.cast(b.apply("min", state.left, 2**20), F64))
+    applies = b.apply("and", b.apply("le", norm, _MAX_NORM), is_shorter)
+    terms_in_a_sum = b.cast(b.from_dim(b.shape(state.rows[0])[1] + 2), F64)
+    rounding = b.mul(terms_in_a_sum, 2.0**-53 * _FORGOTTEN / (1 - _MAX_NORM))
+    return _Shortcut(
+        b.select(applies, b.cast(b.sub(total, steps), I64), 0),
+        b.select(applies, b.cast(steps, I64), state.left),
+        b.select(applies, b.mul(limit, b.add(rounding, 4 * _CONVERGED)), 0),
+        norm,
+    )
+
+
+def _take(numbers: Plain, state: _State, shortcut: _Shortcut) -> _State:
+    """The state after the rough applications."""
+    b, parts = numbers.b, numbers.parts
+
+    def rough(_: dims.Dim, values: list[Value]) -> list[Value]:
+        rows = b.add(b.contract(values[0], state.matrix[0], _PRODUCT), state.offset[0])
+        probe = b.mul(values[parts], shortcut.norm)
+        return [*numbers.padded((rows,), b.shape(rows)), probe]
+
+    values = b.for_loop(0, b.dim(shortcut.rough), 1, [*state.rows, state.errors[0]], rough)
+    errors = (values[parts], state.errors[1])
+    return replace(state, left=shortcut.steps, rows=tuple(values[:parts]), errors=errors)
