@@ -249,7 +249,9 @@ def _binary(name: str, x: Any, y: Any) -> Any:
         if isinstance(x, Array) and type(y) is int and y == 2:
             return invoke(np.square, x)
         if isinstance(x, Scalar) and x.dtype.kind == "f":
-            return Scalar(_scalar_power(x.emit(), tensor(y, x.dtype)))
+            power = Scalar(_scalar_power(x.emit(), tensor(y, x.dtype)))
+            power.rivals = invoke(np.power, x, y).rivals if x.rivals else x.rivals
+            return power
     return invoke((BINARY_OPERATORS | COMPARISONS)[name], x, y)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from mlir import ir
 
 from tensorc.dialects import traversal
-from tensorc.dialects.types import I64
-from tensorc.frontends.numpy import forms, frames, operands, session, structures
+from tensorc.dialects.types import F64, I64
+from tensorc.frontends.numpy import forms, frames, mixing, operands, session, structures
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import (
     NOTHING,
@@ -26,7 +26,7 @@ from tensorc.frontends.numpy.places import (
 from tensorc.frontends.numpy.session import Scope
 from tensorc.frontends.numpy.storage import Storage, emitted
 from tensorc.frontends.numpy.structures import Path
-from tensorc.frontends.numpy.tracers import Array, Form, Number
+from tensorc.frontends.numpy.tracers import Array, Form, Number, Scalar
 
 Action = Callable[[], object]
 
@@ -61,6 +61,10 @@ class _Result:
     form: Form
     sources: tuple[Any, Any]
     tracer: Any = None
+
+    @property
+    def values(self) -> list[Any]:
+        return [source for source in self.sources if source is not NOTHING]
 
 
 class _Mismatch(Exception):
@@ -266,22 +270,32 @@ class _Join:
                 source.updated_in = None
             source.note_use(lambda new: new[id(source)] == form)
             source.updated_in = updated
-        return forms.converted(source, form)
+        mixing.require_held(mixing.met(form, [source]), form.dtype)
+        value = forms.converted(source, form)
+        mixing.require_unrounded(source, value)
+        return value
+
+    def _unrounded(self, source: Any) -> ir.Value:
+        if isinstance(source, Number):
+            return self._trace.b.cast(source.peek(), F64)
+        return operands.tensor(0.0 if source is NOTHING else source, F64)
 
     def _build(self) -> None:
         b, results = self._trace.b, list(self._results.values())
+        twinned = [x for x in results if mixing.can_stay_unrounded(x.form, x.values)]
         like: list[ir.Value] = []
         for position, side in enumerate(self._sides):
             with side.resumed():
                 values = [self._yielded(result, position) for result in results]
+                values += [self._unrounded(result.sources[position]) for result in twinned]
                 like = like or values
                 ir.Operation.create("scf.yield", [], list(map(b.conform, values, like)))
         op = ir.Operation.create("scf.if", [x.type for x in like], [self._test], regions=2)
         for block, region in zip(traversal.blocks(self._draft), op.regions, strict=True):
             block.append_to(region)
         self._draft.erase()
-        for result, value in zip(results, op.results, strict=True):
-            sources = [source for source in result.sources if source is not NOTHING]
+        for result, value in zip(results, op.results, strict=False):
+            sources = result.values
             if isinstance(sources[0], Storage):
                 result.tracer = value
                 continue
@@ -289,6 +303,12 @@ class _Join:
             if result.form == Form("python", I64):
                 lows, highs = zip(*map(operands.bounds, sources), strict=True)
                 result.tracer.bounds = (min(lows), max(highs))
+            elif isinstance(result.tracer, Scalar) and self._loops:
+                result.tracer.rivals = mixing.after_loop(*result.sources[::-1])
+            elif isinstance(result.tracer, Scalar):
+                result.tracer.rivals = mixing.met(result.form, sources)
+        for result, value in zip(twinned, list(op.results)[len(results) :], strict=True):
+            result.tracer.unrounded = value
 
     def _note_sharing(self) -> None:
         doubt = Unavailable(

@@ -20,7 +20,7 @@ from mlir import ir
 from tensorc.dialects import dims
 from tensorc.dialects.diagnostics import LocatedError
 from tensorc.dialects.types import I64
-from tensorc.frontends.numpy import forms, frames, operands, session, structures
+from tensorc.frontends.numpy import forms, frames, mixing, operands, session, structures
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import (
     NOTHING,
@@ -35,7 +35,16 @@ from tensorc.frontends.numpy.session import Lessons, Scope
 from tensorc.frontends.numpy.sharing import Rebound, Sharing
 from tensorc.frontends.numpy.storage import Storage, emitted
 from tensorc.frontends.numpy.structures import Path
-from tensorc.frontends.numpy.tracers import INT64, Array, Bounds, Form, Number, Tracer
+from tensorc.frontends.numpy.tracers import (
+    INT64,
+    Array,
+    Bounds,
+    Form,
+    Number,
+    Rival,
+    Scalar,
+    Tracer,
+)
 
 MAX_TRACES = 64
 
@@ -103,6 +112,8 @@ class _Types:
     """The leaves of variables that have no value before the loop."""
     bounds: dict[tuple[Hashable, Path], Bounds] | None = None
     """Of carried ints at the start of a trip, once an overflow check has made them matter."""
+    rivals: dict[tuple[Hashable, Path], frozenset[Rival]] = field(default_factory=dict)
+    """Of carried scalars, as earlier trips leave them."""
     inner: Lessons | None = None
 
     def outlives_the_body(self) -> bool:
@@ -227,6 +238,7 @@ class Loop:
             self._ends = {place: place.get() for place in scope.journal if place not in self._dead}
             self._review(scope.journal | starts, op)
             self._review_bounds(has_checks=trace.overflow_checks > checks)
+            self._review_rivals()
             yielded = [
                 *(forms.converted(slot.end, slot.form) for slot in self._slots),
                 *(emitted(self._content(storage)) for storage in self._stores),
@@ -243,6 +255,9 @@ class Loop:
                 slot.start.uses = []
                 bounds = self._types.bounds or {}
                 slot.start.bounds = bounds.get((slot.place.key, slot.path), slot.start.bounds)
+            elif isinstance(slot.start, Scalar):
+                later = self._types.rivals.get((slot.place.key, slot.path), frozenset())
+                slot.start.rivals = later | mixing.at_first_trip(slot.form, slot.initial)
             elif isinstance(slot.start, Array):
                 slot.start.storage.rename(f"{slot.place.name}{list(slot.path)}")
                 slot.start.may_be_scalar = not slot.form.shape
@@ -322,6 +337,20 @@ class Loop:
             }
         if kept != (assumed or {}):
             self._types.bounds = kept
+            raise _Again(keeps_types=True)
+
+    def _review_rivals(self) -> None:
+        """Trace again if a trip leaves a scalar of a type that the next did not expect."""
+        found = dict(self._types.rivals)
+        for slot in self._slots:
+            key, known = (slot.place.key, slot.path), mixing.rivals_of(slot.start)
+            new = {x for x in mixing.rivals_of(slot.end) if not known & {x, Rival(x.form)}}
+            if new and isinstance(slot.start, Scalar):
+                found[key] = (
+                    mixing.without_constants(known | new) if key in found else frozenset(new)
+                )
+        if found != self._types.rivals:
+            self._types.rivals = found
             raise _Again(keeps_types=True)
 
     def _bounds(self, slot: _Slot) -> Bounds:
@@ -464,5 +493,9 @@ class Loop:
             is_outer = not isinstance(slot.end, Tracer) or slot.end.scope.is_open
             if is_outer and not isinstance(slot.end, Array):
                 return slot.end
-            return forms.wrapped(value, operands.form(slot.end), [slot.end])
-        return forms.wrapped(value, slot.form, [slot.initial, slot.end])
+            found = forms.wrapped(value, operands.form(slot.end), [slot.end])
+        else:
+            found = forms.wrapped(value, slot.form, [slot.initial, slot.end])
+        if isinstance(found, Scalar):
+            found.rivals = mixing.after_loop(slot.initial, slot.end)
+        return found

@@ -139,8 +139,8 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
         return operands.new_array(Constant(filled), is_c_order=True)
     for size in sizes:
         b.require_nonnegative(size, "a size cannot be negative, got {}", size)
-    is_int = operands.is_python(fill) and operands.form(fill).dtype == I64
-    value = operands.tensor(fill if is_int else operands.as_array(fill), operands.as_dtype(dtype))
+    is_float = operands.is_python(fill) and operands.form(fill).dtype != I64
+    value = operands.tensor(operands.as_array(fill) if is_float else fill, operands.as_dtype(dtype))
     return operands.new_array(b.broadcast(value, sizes), is_c_order=True)
 
 

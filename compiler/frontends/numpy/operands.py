@@ -14,7 +14,7 @@ from tensorc.dialects import types
 from tensorc.dialects.diagnostics import blaming
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, F64, I64, DType
-from tensorc.frontends.numpy import dispatch, frames, session
+from tensorc.frontends.numpy import dispatch, frames, mixing, session
 from tensorc.frontends.numpy.storage import Constant, Content, Storage
 from tensorc.frontends.numpy.tracers import (
     INT64,
@@ -142,6 +142,8 @@ def tensor(value: Any, dtype: DType | None = None) -> ir.Value:
     value = operand(value)
     if isinstance(value, Number):
         return fitted(value.emit(), value.bounds, value.form.dtype if dtype is None else dtype)
+    if isinstance(value, Scalar) and dtype is not None:
+        return b.cast(mixing.widened(value, dtype), dtype)
     if isinstance(value, Tracer):
         return value.emit() if dtype is None else b.cast(value.emit(), dtype)
     if isinstance(value, np.generic):

@@ -9,26 +9,35 @@ from typing import Any
 import numpy as np
 
 from tensorc.dialects.builder import Value
-from tensorc.dialects.types import BOOL, F64, I64
-from tensorc.frontends.numpy import arithmetic, calls, forms, frames, operands, session, ufuncs
+from tensorc.dialects.types import BOOL, F64, I64, DType
+from tensorc.frontends.numpy import (
+    arithmetic,
+    calls,
+    forms,
+    frames,
+    mixing,
+    operands,
+    session,
+    ufuncs,
+)
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.iterables import Counted
 from tensorc.frontends.numpy.operands import is_traced
-from tensorc.frontends.numpy.tracers import INT64, PYTHON_TYPES, Array, Number, Tracer
+from tensorc.frontends.numpy.tracers import INT64, PYTHON_TYPES, Array, Number, Scalar, Tracer
 
 _unfolded = functools.partial(implements, folds=False, keeps_order=False)
 
 
-def _single(x: Tracer) -> Value:
+def _single(x: Tracer, wanted: DType) -> Value:
     if x.form.shape:
         raise TypeError(f"only an array of rank 0 converts to a Python number, not {x.form}")
-    return x.emit()
+    return mixing.widened(x, wanted) if isinstance(x, Scalar) else x.emit()
 
 
 @implements(float)
 def _float(x: Tracer) -> Any:
-    return Number(session.builder().cast(_single(x), F64))
+    return Number(session.builder().cast(_single(x, F64), F64))
 
 
 @implements(int)
@@ -36,7 +45,7 @@ def _int(x: Tracer) -> Any:
     if isinstance(x, Number) and x.form.dtype != F64:
         return operands.python_int(x)
     low, high = operands.limits(x.form.dtype) if x.form.dtype.kind in "biu" else INT64
-    return Number(operands.fitted(_single(x), (low, high), I64), (low, min(high, INT64[1])))
+    return Number(operands.fitted(_single(x, I64), (low, high), I64), (low, min(high, INT64[1])))
 
 
 _unfolded(bool)(lambda x=False: operands.truth(x))
@@ -109,8 +118,18 @@ def _pick(name: str, best: Any, other: Any) -> Any:
     form = forms.common(found[0], found[1]) if found[0] and found[1] else None
     if isinstance(wins, bool) or form is None or form.kind == "array":
         return choose(wins, lambda: other, lambda: best)
-    sides = [operands.tensor(side, form.dtype) for side in (other, best)]
-    return operands.wrap(session.builder().select(wins.emit(), *sides), form.kind)
+    b, sides = session.builder(), (other, best)
+    rivals = mixing.met(form, sides)
+    mixing.require_held(rivals, form.dtype)
+    tensors = [operands.tensor(side, form.dtype) for side in sides]
+    picked = operands.wrap(b.select(wins.emit(), *tensors), form.kind)
+    for side, value in zip(sides, tensors, strict=True):
+        mixing.require_unrounded(side, value)
+    if rivals:
+        picked.rivals = rivals
+        if mixing.can_stay_unrounded(form, sides):
+            picked.unrounded = b.select(wins.emit(), *(operands.tensor(x, F64) for x in sides))
+    return picked
 
 
 def _extreme_of(name: str) -> Callable[..., Any]:

@@ -80,6 +80,14 @@ class Form:
         return str(types.TensorType(self.shape, self.dtype) if self.shape else self.dtype)
 
 
+@dataclass(frozen=True)
+class Rival:
+    """What a scalar really is on some path: its type, and its value if that is a constant."""
+
+    form: Form
+    value: Any = None
+
+
 class Tracer:
     form: Form
     scope: Scope
@@ -283,6 +291,9 @@ class Scalar(NumpyValue):
         self._value = value
         self.scope = session.current().scope
         self.form = Form("scalar", types.dtype_of(value.type))
+        self.rivals: frozenset[Rival] = frozenset()
+        self.unrounded: ir.Value | None = None
+        """The value as a float64, where this type may have rounded a rival."""
 
     def emit(self) -> ir.Value:
         self._check_scope()

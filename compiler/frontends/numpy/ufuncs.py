@@ -10,9 +10,9 @@ import numpy as np
 from tensorc.dialects import composites, elementary, types
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.types import BOOL, I64, DType
-from tensorc.frontends.numpy import frames, operands, session
+from tensorc.frontends.numpy import frames, mixing, operands, session
 from tensorc.frontends.numpy.dispatch import implements
-from tensorc.frontends.numpy.tracers import COMPARISONS, Array, Form, Number
+from tensorc.frontends.numpy.tracers import COMPARISONS, Array, Form, Number, Scalar
 
 Code = Callable[..., Value]
 
@@ -222,8 +222,18 @@ def apply(
     tensors = tensors or list(map(converted, values, dtypes))
     code = CODE.get(ufunc.__name__) or _SPECIAL[ufunc.__name__]
     value = b.cast(code(b, *tensors), result_dtype)
+    rivals = mixing.after_ufunc(
+        ufunc,
+        values,
+        (*dtypes, result_dtype),
+        lambda others: _loop_dtypes(ufunc, others, *options),
+        has_out=out is not None,
+    )
     if out is None:
-        return operands.result(value)
+        found = operands.result(value)
+        if isinstance(found, Scalar):
+            found.rivals = rivals
+        return found
     out.write(b.broadcast(b.cast(value, out.dtype), out.form.shape))
     return out
 
@@ -264,7 +274,8 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     choices = [operands.operand(x), operands.operand(y)]
     dtype = operands.as_dtype(operands.result_type(map(operands.form, choices)))
     # Unlike a ufunc, np.where wraps a Python int that does not fit.
-    tensors = [operands.tensor(operands.as_array(choice), dtype) for choice in choices]
+    strong = [operands.as_array(x) if operands.is_python(x) else x for x in choices]
+    tensors = [operands.tensor(choice, dtype) for choice in strong]
     return operands.new_array(b.select(operands.tensor(condition, BOOL), *tensors))
 
 
