@@ -209,7 +209,10 @@ def test_a_cancelling_result_takes_the_loop():
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_decay_to_zero_stays_folded(dtype):
     x, a = random((2, 5), dtype)
-    np.testing.assert_array_equal(Evolved(scaled, 1000 * x, a, 3)(1000 * x, a, 10**15), 0)
+    x[0] = -0.0
+    result = Evolved(scaled, x, a, 3)(1000 * x, a, 10**15)
+    np.testing.assert_array_equal(result, 0)
+    np.testing.assert_array_equal(np.signbit(result), np.signbit(x))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -121,8 +121,29 @@ def test_generators_written_with_a_modulus():
             evolved.check(seed, n)
         # The period is the modulus.
         np.testing.assert_array_equal(evolved(seed, 2**50), seed % 2**31)
-    with pytest.raises(tc.runtime.InputError, match="int64"):
-        tc.compile(in_python, 7, 3)(2**34, 1000)
+    # The first product leaves int64, and Python's answer depends on its low bits alone.
+    assert tc.compile(in_python, 7, 3)(2**34 + 5, 1000) == in_python(2**34 + 5, 1000)
+
+
+def test_a_generator_computed_in_a_wider_type():
+    def textbook(unsigned, signed, n):
+        for _ in range(n):
+            wide = unsigned.astype(np.uint64) * 1664525 + 1013904223
+            unsigned = (wide % 2**32).astype(np.uint32)
+            signed = ((signed.astype(np.int64) * 77 - 5) & 0xFFF).astype(np.int8)
+        return unsigned, signed
+
+    def shifted(state, n):
+        for _ in range(n):
+            state = ((state.astype(np.int64) * 77) >> 3).astype(np.int8)
+        return state
+
+    unsigned, signed = random(9, np.uint32), random(9, np.int8)
+    evolved, kept = Evolved(textbook, unsigned, signed, 3), Evolved(shifted, signed, 3)
+    assert evolved.is_folded and not kept.is_folded
+    for n in SMALL:
+        evolved.check(unsigned, signed, n)
+        kept.check(signed, n)
 
 
 def test_linear_maps_of_a_large_affine_state():

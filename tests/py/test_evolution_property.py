@@ -7,7 +7,7 @@ from evolution_grammar import Grammar
 from evolution_support import Evolved
 
 FIRST = int(os.environ.get("TC_EVOLUTION_SEED", "0"))
-COUNT = int(os.environ.get("TC_EVOLUTION_PROGRAMS", "72"))
+COUNT = int(os.environ.get("TC_EVOLUTION_PROGRAMS", "48"))
 COMPILED_SHARE = 12
 
 

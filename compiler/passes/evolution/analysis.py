@@ -190,14 +190,20 @@ class Analysis:
 
     def _masked(self, recurrences: Recurrences) -> list[Term] | None:
         """`x = (a * x + c) & 0xFFFF`: low bits depend on low bits alone, so mask once, last."""
-        unmasked = {carry: _without_mask(next) for carry, (_, next) in recurrences.items()}
-        if len(unmasked) > 1 or None in unmasked.values():
+        [(carry, (start, next)), *coupled] = recurrences.items()
+        inner = next
+        while (operand := _without_mask(inner)) is not None:
+            inner = operand
+        if coupled or inner is next:
             return None
-        [(carry, (start, next))] = recurrences.items()
-        free_running = terms.carry("unmasked", carry.type, self.loop)
-        inner = terms.transform(unmasked[carry] or next, {carry: free_running}.get)
-        [sequence] = self._solve_in_ring(free_running, start, inner)
-        value = terms.transform(next, {carry: sequence}.get)
+        # The arithmetic may be in another integer type than the carry.
+        entry, first = (terms.op("tc.cast", [x], dtype=inner.dtype) for x in (carry, start))
+        free_running = terms.carry("unmasked", entry.type, self.loop)
+        inner = terms.transform(inner, {entry: free_running}.get)
+        if carry["variable"] in inner.free:
+            return None
+        [sequence] = self._solve_in_ring(free_running, first, inner)
+        value = terms.transform(next, {entry: sequence}.get)
         return [terms.sequence("delay", [start, value], self.loop)]
 
     def _solve_in_ring(self, carry: Term, start: Term, next: Term) -> list[Term]:
@@ -281,7 +287,9 @@ def _flat(term: Term) -> Term:
 
 
 def _without_mask(term: Term) -> Term | None:
-    """`x`, if `term` keeps its low bits."""
+    """`x`, if `term` keeps its low bits and depends on no others."""
+    if term.name == "tc.cast" and {term.dtype.kind, term.args[0].dtype.kind} <= {"i", "u"}:
+        return term.args[0] if term.args[0].name != "carry" else None
     if term.dtype.kind not in "iu" or term.name not in ("tc.and", "tc.rem"):
         return None
     value, operand = term.args

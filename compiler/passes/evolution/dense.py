@@ -47,6 +47,8 @@ def _split(next: Term, carries: Sequence[Term], loop: Loop) -> tuple[Term, Term]
             return terms.zeros_like(term), term
         group = linearity.linear_operands(term, loop.varies)
         if group is None or loop.moves_params(term):
+            if term.name == "tc.cast" and term.is_float and term.args[0].is_float:
+                raise Declined("tc.cast rounds on every trip; compute in the carry's dtype", term)
             if term.name.startswith("tc.") and set(carries) & set(terms.walk(term)):
                 raise Declined(f"{term.name} is not linear with invariant coefficients", term)
             raise Declined("a linear recurrence has an input that changes from trip to trip", next)

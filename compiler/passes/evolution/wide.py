@@ -100,7 +100,10 @@ class Compensated(Plain):
     def mul(self, x: Number, y: Number) -> Number:
         b = self.b
         crossed = [b.mul(x[0], low) for low in y[1:]] + [b.mul(low, y[0]) for low in x[1:]]
-        return self._join(b.mul(x[0], y[0]), b.apply("mul_error", x[0], y[0]), *crossed)
+        product = b.mul(x[0], y[0])
+        high, low = self._join(product, b.apply("mul_error", x[0], y[0]), *crossed)
+        # Adding the error would turn -0.0 into 0.0.
+        return b.apply("copysign", high, product), low
 
     def div(self, x: Number, y: Number) -> Number:
         quotient = self.b.div(x[0], y[0])
