@@ -57,6 +57,10 @@ class Buffer:
     def fits(self, limit: int) -> bool:
         return isinstance(self.byte_count, int) and self.byte_count <= limit
 
+    def is_as_large_as(self, type: TensorType) -> bool:
+        """Without a check: that of a later reshape runs only after the buffer is written."""
+        return self.byte_count == type.size * type.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Move:
@@ -155,7 +159,8 @@ class BufferPlan:
             buffer = self.buffer[value]
             is_local = buffer.place is None and buffer.start > self._spans[end.parent][0]
             is_plain = not buffer.is_swapped and not homes[position].fits(COPY_BYTES)
-            if is_local and is_plain and self._dies_at(value, end):
+            is_exact = buffer.is_as_large_as(homes[position].type)
+            if is_local and is_plain and is_exact and self._dies_at(value, end):
                 self._lodgers[buffer] = homes[position]
                 targets[position] = buffer
         self._move_all(end, targets)
@@ -189,15 +194,15 @@ class BufferPlan:
             value = op.operands[position]
             if not types.is_tensor(value.type):
                 continue
-            buffer = self.buffer[value]
+            buffer, type = self.buffer[value], self._shapes.type(value)
+            is_movable = buffer.place is None and not buffer.is_swapped
             if state is not None and state in states:
                 buffer = states[state]
-            elif state is None and buffer.place is None and not buffer.is_swapped:
+            elif state is None and is_movable and buffer.is_as_large_as(type):
                 # Computed straight into the caller's memory.
-                buffer.type = self._shapes.type(value)
                 buffer.place, buffer.position = Place.RESULT, position
             else:
-                buffer = Buffer(self._shapes.type(value), 0, 0, Place.RESULT, position)
+                buffer = Buffer(type, 0, 0, Place.RESULT, position)
             targets.append(buffer)
         self._move_all(op, targets)
 
