@@ -27,8 +27,6 @@ from tensorc.dialects.types import I64, DType, TensorType
 Value: TypeAlias = ir.Value
 Operand: TypeAlias = ir.Value | float
 
-MAX_ELEMENTS = 2**56
-
 
 class Builder(Shapes):
     _created: list[ir.Operation] | None = None
@@ -312,7 +310,7 @@ def mlir_type(result: TensorType | str) -> ir.Type:
     if result.rank > types.MAX_RANK:
         raise InvalidOp(f"rank {result.rank} is above the limit of {types.MAX_RANK}")
     known = [size for size in result.shape if isinstance(size, int) and size]
-    if not dims.is_nonnegative(MAX_ELEMENTS - dims.product(known)):
+    if not dims.is_nonnegative(types.MAX_ELEMENTS - dims.product(known)):
         raise InvalidOp(f"{result} has more than 2**56 elements")
     return result.to_mlir()
 

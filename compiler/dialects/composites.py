@@ -193,15 +193,20 @@ def slice_span(size: Dim, start: Dim | None, stop: Dim | None, step: int) -> tup
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def bound(given: Dim | None, default: Dim) -> Dim:
-        if isinstance(given, int) and abs(given) >= 2**62:
+        if isinstance(given, int) and abs(given) >= types.MAX_ELEMENTS:
             return high if given > 0 else low
         if given is None:
             return default
         return dims.clamp(_from_end_if_negative(given, size), low, high)
 
     if step > 0:
-        first = bound(start, low)
-        return first, dims.ceil_divide(dims.maximum(bound(stop, high) - first, 0), step)
+        first, end = bound(start, low), bound(stop, high)
+        # These clamps matter only to an empty slice. Without them x[1:] and x[:-1] have one size.
+        if isinstance(start, int) and not isinstance(size, int):
+            first = start if 0 <= start < types.MAX_ELEMENTS else first
+        if isinstance(stop, int) and -types.MAX_ELEMENTS < stop < 0:
+            end = size + stop
+        return first, dims.ceil_divide(dims.maximum(end - first, 0), step)
     first = bound(start, high)
     length = dims.ceil_divide(dims.maximum(first - bound(stop, low), 0), -step)
     return first + (length - 1) * step, length

@@ -19,6 +19,8 @@ from typing import Any, TypeAlias
 
 PROOF_DEPTH = 10
 """How many atoms `is_nonnegative` replaces by their bounds before it gives up."""
+PROOF_STEPS = 200
+"""And how many claims it tries in all, since each min or max doubles the cases."""
 
 _serials = itertools.count()
 
@@ -176,6 +178,14 @@ def maximum(left: Dim, right: Dim) -> Dim:
         return right
     if is_nonnegative(left - right):
         return left
+    for outer, other in ((left, right), (right, left)):
+        # max(max(a, b) + c, d) is max(a + c, d) when b + c <= d.
+        inner = next(iter(atoms(outer)), None)
+        if isinstance(inner, Compound) and inner.operator == "max":
+            shift = outer - inner.expr
+            for kept, lost in ((inner.left, inner.right), (inner.right, inner.left)):
+                if isinstance(shift, int) and is_nonnegative(other - lost - shift):
+                    return maximum(kept + shift, other)
     return Compound("max", *sorted((left, right), key=_key)).expr
 
 
@@ -222,15 +232,19 @@ def delinearize(position: Dim, shape: Shape) -> Shape:
     return tuple(index)
 
 
-def is_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
+def is_nonnegative(dim: Dim) -> bool:
     """True only if `dim >= 0` for all values of its symbols. False means "not proved"."""
+    return _prove(dim, PROOF_DEPTH, itertools.count())
+
+
+def _prove(dim: Dim, depth: int, steps: Iterator[int]) -> bool:
     if isinstance(dim, int):
         return dim >= 0
-    if depth == 0:
+    if depth == 0 or next(steps) >= PROOF_STEPS:
         return False
 
     def proves(claim: Dim) -> bool:
-        return is_nonnegative(claim, depth - 1)
+        return _prove(claim, depth - 1, steps)
 
     atom = max(atoms(dim), key=lambda atom: atom.key)
     slope, rest = _split(dim, atom)
@@ -252,6 +266,17 @@ def is_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
     # Multiply through by the divisor d, using n - d + 1 <= d * (n // d) <= n.
     multiple = atom.left - atom.right + 1 if rising else atom.left
     return proves(slope * multiple + atom.right * rest + atom.right - 1)
+
+
+def when_nonzero(dim: Dim) -> Dim:
+    """A form of `dim` that is equal to it unless it is zero: `n - 1` for `max(n - 1, 0)`."""
+    outer = [atom for atom in atoms(dim) if isinstance(atom, Compound)]
+    for atom in (*outer, *(inner for each in outer for inner in atoms(each.left))):
+        if not isinstance(atom, Compound) or (atom.operator, atom.left) != ("max", 0):
+            continue
+        if substitute(dim, {atom: 0}) == 0:
+            return substitute(dim, {atom: atom.right})
+    return dim
 
 
 def is_within(dim: Dim, size: Dim) -> bool:

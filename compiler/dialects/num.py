@@ -203,11 +203,18 @@ def unify(operands: Sequence[Operand], lanes: int | None = None) -> list[Num]:
 def evaluate(dim: Dim, element: ir.Type, value_of: Callable[[dims.Symbol], Num]) -> Num:
     """Emit the arithmetic that computes `dim`, given its symbols' values."""
 
+    emitted: dict[dims.Atom, Num] = {}
+
     def factor(atom: dims.Atom) -> Num:
+        if atom not in emitted:
+            emitted[atom] = compute(atom)
+        return emitted[atom]
+
+    def compute(atom: dims.Atom) -> Num:
         if isinstance(atom, dims.Symbol):
             return value_of(atom)
         assert isinstance(atom, dims.Compound)
-        left, right = (evaluate(side, element, value_of) for side in (atom.left, atom.right))
+        left, right = polynomial(atom.left), polynomial(atom.right)
         if atom.operator != "//":
             return left.apply(f"arith.{atom.operator}si", right)
         if not isinstance(atom.right, int):
@@ -215,17 +222,20 @@ def evaluate(dim: Dim, element: ir.Type, value_of: Callable[[dims.Symbol], Num])
         unsigned = element != ir.IndexType.get() and dims.is_nonnegative(atom.left)
         return left.apply("arith.divui" if unsigned else "arith.floordivsi", right)
 
-    total = None
-    # Older symbols change less often: adding them first lets their sum leave inner loops.
-    for monomial, coefficient in sorted(dims.terms(dim).items(), key=_age):
-        factors = [factor(atom) for atom in monomial]
-        if coefficient != 1 or not factors:
-            factors.insert(0, constant(coefficient, element))
-        term = factors[0]
-        for value in factors[1:]:
-            term = term * value
-        total = term if total is None else total + term
-    return constant(0, element) if total is None else total
+    def polynomial(dim: Dim) -> Num:
+        total = None
+        # Older symbols change less often: adding them first lets their sum leave inner loops.
+        for monomial, coefficient in sorted(dims.terms(dim).items(), key=_age):
+            factors = [factor(atom) for atom in monomial]
+            if coefficient != 1 or not factors:
+                factors.insert(0, constant(coefficient, element))
+            term = factors[0]
+            for value in factors[1:]:
+                term = term * value
+            total = term if total is None else total + term
+        return constant(0, element) if total is None else total
+
+    return polynomial(dim)
 
 
 def _age(term: tuple[dims.Monomial, int]) -> float:

@@ -5,6 +5,7 @@ of what they carry. A symbol's `origin` is `(value, axis)` for a size that only 
 `(value, None)` for an opaque scalar: an index, or an int64 tensor of rank 0.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -35,6 +36,8 @@ IS_SIZE = "tc.size"
 
 MAX_TERMS = 32
 """An index expression with more terms than this is treated as an opaque value."""
+MAX_NESTED_SYMBOLS = 12
+"""So is one with more inside its divisions and clamps: each slice of a slice would double them."""
 
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "arith.addi": operator.add,
@@ -183,13 +186,18 @@ class Shapes:
         if op is None:
             return self._argument_dim(value)
         dim = self._understood(op)
-        if dim is not None and len(dims.terms(dim)) <= MAX_TERMS and _is_shallow(dim):
+        if dim is not None and _is_shallow(dim):
             return dim
-        return Symbol("n", origin=(value, None)).expr
+        is_size = dim is not None and dims.is_nonnegative(dim) and not may_be_huge([dim])
+        return Symbol("n", 0 if is_size else None, origin=(value, None)).expr
 
     def _understood(self, op: ir.Operation) -> Dim | None:
         if op.name in _ARITHMETIC:
-            return _ARITHMETIC[op.name](*map(self.dim, op.operands))
+            operands = list(map(self.dim, op.operands))
+            # From max(n, 0) we would prove that 3 * max(n, 0) is not negative, but it may wrap.
+            if op.name in ("tc.min", "tc.max") and may_be_huge(operands):
+                return None
+            return _ARITHMETIC[op.name](*operands)
         if op.name == "arith.constant":
             return int(op.attributes["value"].value)
         if op.name == "tc.constant":
@@ -223,10 +231,43 @@ class Shapes:
         return Symbol(f"arg{argument.arg_number}", 0 if is_size else None, origin=origin).expr
 
 
+def may_be_huge(sizes: Iterable[Dim]) -> bool:
+    """Whether scalars that only run time knows can take a product past `MAX_ELEMENTS`."""
+    return math.prod(max(1, *map(abs, _interval(size))) for size in sizes) > types.MAX_ELEMENTS
+
+
+def _interval(dim: Dim) -> tuple[int, int]:
+    """Bounds of `dim`, in which the sizes of real tensors count as small."""
+    least = greatest = 0
+    for monomial, coefficient in dims.terms(dim).items():
+        corners = [coefficient]
+        for atom in monomial:
+            corners = [corner * end for corner in corners for end in _atom_interval(atom)]
+        least, greatest = least + min(corners), greatest + max(corners)
+    return least, greatest
+
+
+def _atom_interval(atom: dims.Atom) -> tuple[int, int]:
+    if isinstance(atom, Symbol):
+        if atom.origin[1] is not None:
+            return 0, 1
+        least = -(2**63) if atom.lower is None else _interval(atom.lower)[0]
+        return least, 2**63 if atom.upper is None else _interval(atom.upper)[1]
+    assert isinstance(atom, dims.Compound)
+    left, right = _interval(atom.left), _interval(atom.right)
+    if atom.operator == "//":
+        return min(left[0], 0), max(left[1], 0)
+    pick = min if atom.operator == "min" else max
+    return pick(left[0], right[0]), pick(left[1], right[1])
+
+
 def _is_shallow(dim: Dim) -> bool:
     monomials = dims.terms(dim).items()
     small = all(len(monomial) <= 8 and abs(scale) < 2**63 for monomial, scale in monomials)
-    return small and all(atom.key[0] <= 6 for atom in dims.atoms(dim))
+    compounds = [atom for atom in dims.atoms(dim) if isinstance(atom, dims.Compound)]
+    nested = sum(1 for atom in compounds for _ in dims.symbols(atom.expr))
+    is_short = len(monomials) <= MAX_TERMS and nested <= MAX_NESTED_SYMBOLS
+    return small and is_short and all(atom.key[0] <= 6 for atom in compounds)
 
 
 def _same_shape_as(value: ir.Value) -> ir.Value | None:

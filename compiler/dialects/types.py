@@ -20,6 +20,7 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = npt.NDArray[Any]
 
 MAX_RANK = 24
+MAX_ELEMENTS = 2**56
 
 BOOL: DType = np.dtype(np.bool_)
 I64: DType = np.dtype(np.int64)

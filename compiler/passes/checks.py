@@ -15,7 +15,7 @@ from tensorc.dialects.diagnostics import blaming
 from tensorc.dialects.generics import Generic
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Condition, Needs
-from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.shapes import Shapes, may_be_huge
 from tensorc.dialects.types import TensorType
 
 
@@ -35,6 +35,8 @@ def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:
         inferred = shapes.infer(shapes.node(op), needs)
         if isinstance(inferred, TensorType):
             needs.same_shape(shapes.shape(op.result), inferred.shape, "a type states other sizes")
+            if all(inferred.shape != shapes.shape(operand) for operand in op.operands):
+                _stays_countable(inferred.shape, needs)
     elif op.name == "linalg.generic":
         _operands_cover_loops(shapes, Generic(op), needs)
     elif op.name == "scf.for":
@@ -49,6 +51,14 @@ def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:
             what = "a carried value must keep its shape"
             needs.same_shape(shapes.shape(receiver), shapes.shape(value), what)
     return needs.conditions
+
+
+def _stays_countable(shape: dims.Shape, needs: Needs) -> None:
+    """A tensor that is never stored has no allocation to fail, and its count would just wrap."""
+    room: dims.Dim = types.MAX_ELEMENTS
+    for size in shape if may_be_huge(shape) else ():
+        needs.nonnegative(room - size, "a size of {} gives more than 2**56 elements", size)
+        room //= dims.maximum(size, 1)
 
 
 def _operands_cover_loops(shapes: Shapes, generic: Generic, needs: Needs) -> None:

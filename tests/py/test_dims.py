@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tensorc.dialects import dims
+from tensorc.dialects import composites, dims
 from tensorc.dialects.dims import Symbol
 
 N = Symbol("n", lower=1)
@@ -44,11 +44,28 @@ def test_simplification_and_proofs_are_sound(batch):
         dim, values = random_expression(choices, 3)
         for position in choices.sample(range(len(POINTS)), 25):
             assert dims.substitute(dim, POINTS[position]) == values[position], dim
+            if values[position]:
+                assert dims.substitute(dims.when_nonzero(dim), POINTS[position]) == values[position]
         for margin in (0, min(values) + 1):
             if dims.is_nonnegative(dim - margin):
                 proofs += 1
                 assert min(values) >= margin, dim
     assert proofs > 20
+
+
+@pytest.mark.parametrize("step", [1, 3, -2])
+def test_slices_of_slices_match_python(step):
+    size = Symbol("size", lower=0)
+    bounds = [None, 0, 1, 4, -1, -3, 2**63]
+    for start, stop in itertools.product(bounds, bounds):
+        outer = composites.slice_span(size.expr, 1, -1, 1)[1]
+        first, count = composites.slice_span(outer, start, stop, step)
+        for length in range(10):
+            wanted = sorted(range(max(length - 2, 0))[start:stop:step])
+            assert dims.substitute(count, {size: length}) == len(wanted)
+            if wanted:
+                assert dims.substitute(first, {size: length}) == wanted[0]
+                assert dims.substitute(dims.when_nonzero(count), {size: length}) == len(wanted)
 
 
 def test_digits_join_again():

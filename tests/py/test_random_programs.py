@@ -14,10 +14,11 @@ from building import build_model, build_program
 from tensorc.dialects import composites, dims
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.interpreter import interpret
-from tensorc.dialects.types import BOOL, I64
+from tensorc.dialects.types import BF16, BOOL, F16, F32, I64
 
 SEEDS = range(*map(int, os.environ.get("TC_RANDOM_PROGRAMS", "0:40").split(":")))
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 40]
+OTHER_DTYPES = [BOOL, F16, BF16, "uint8", "int8", "uint16", "uint32", "uint64"]
 
 
 class Generator:
@@ -174,6 +175,52 @@ class Generator:
         picks = self.b.cast(self.shaped([self.random.choice(self.sizes)]), I64)
         return self.b.gather(padded, [picks], axis)
 
+    def step_other_dtype(self, x):
+        """Rounding and wrapping in a narrow or unsigned type, fused with a reduction."""
+        b, dtype = self.b, np.dtype(self.random.choice(OTHER_DTYPES))
+        y, z = (b.cast(b.cast(v, I64), dtype) for v in (x, self.shaped(b.shape(x))))
+        y = b.apply(self.random.choice(["add", "mul", "max", "min"]), y, z)
+        axes = [n for n in range(b.rank(x)) if self.random.random() < 0.5]
+        if len(axes) == 1 and self.random.random() < 0.6:
+            z = b.transpose(z, sorted(range(b.rank(z)), key=lambda n: n in axes))
+            size = self.random.choice(SIZES)
+            right = b.cast(b.cast(self.shaped((b.shape(z)[-1], size)), I64), dtype)
+            y = composites.matmul(b, z, right)
+        else:
+            combiner = self.random.choice(["add", "max", "min"])
+            y = b.apply("max", y, b.reduce(combiner, y, axes, keepdims=True))
+        return b.cast(b.apply("rem", b.cast(y, I64), 5), self.dtype)
+
+    def step_attention(self, x):
+        """Each query sees one key, so that its weights are exact."""
+        b = self.b
+        if b.rank(x) < 2:
+            return None
+        *batch, keys, _ = b.shape(x)
+        queries, width = (self.random.choice([*SIZES, *self.sizes]) for _ in "qw")
+        q, k = (self.shaped((*batch, n, width)) for n in (queries, keys))
+        mask = b.apply("eq", b.iota(keys), b.reshape(b.iota(queries), (queries, 1)))
+        operands = [
+            *(b.cast(v, F32) for v in (q, k, x)),
+            b.broadcast(mask, (*batch, queries, keys)),
+        ]
+        causal = self.random.random() < 0.5
+        return b.cast(b.create("tc.attention", operands, scale=0.5, causal=causal), self.dtype)
+
+    def step_loop_over_rows(self, x):
+        """Reads and writes at the counter, over a part whose size changes from trip to trip."""
+        b = self.b
+        if not b.rank(x) or self.depth:
+            return None
+        axis, from_start = self.axis(x), self.random.random() < 0.5
+
+        def trip(i, carried):
+            earlier = b.narrow(x if from_start else carried[0], axis, 0, i + 1)
+            row = self.tame(b.reduce("add", b.apply("neg", earlier), [axis], keepdims=True))
+            return [b.update(carried[0], row, [i * (n == axis) for n in range(b.rank(x))])]
+
+        return b.for_loop(0, b.shape(x)[axis], 1, [x], trip)[0]
+
     def nested(self, arguments, like):
         """Values shaped like `like`, from a few steps that see `arguments` and all outside."""
         outer, self.values = self.values, [*self.values, *arguments]
@@ -235,7 +282,7 @@ def test_compiled_code_matches_numpy(seed):
         return [generator.values[-1], generator.pick(), generator.pick()]
 
     program = build_program(body, *inputs(m=2, n=2), dynamic=dynamic)
-    for m, n in [(19, 3), (1, 35), (8, 1), (0, 2)] if any(dynamic.values()) else [(0, 0)]:
+    for m, n in [(19, 3), (1, 35), (8, 1), (0, 2), (3, 0)] if any(dynamic.values()) else [(0, 0)]:
         arguments = inputs(m=m, n=n)
         with mlir_context():
             wanted = interpret(build_model(body, *arguments, dynamic=dynamic), *arguments)

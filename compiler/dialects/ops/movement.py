@@ -137,8 +137,8 @@ def _check_region(needs: Needs, x: TensorType, starts: Shape, shape: Shape, step
     needs.sizes(shape)
     message = "index {} is out of range for an axis of size {}"
     for start, count, step, size in zip(starts, shape, steps, x.shape, strict=True):
-        last = start + (count - 1) * step
         # An empty region reads nothing, wherever it starts.
+        last = start + (dims.when_nonzero(count) - 1) * step
         for index, margin in ((start, start), (last, size - 1 - last)):
             needs.nonnegative(dims.maximum(margin, -count), message, index, size)
 
