@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from tensorc.runtime import trees
 from tensorc.runtime.arrays import as_array
-from tensorc.runtime.errors import InputError
+from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 from tensorc.runtime.native import NativeCode
 
@@ -57,7 +57,7 @@ class Call:
                 leaf = self._state.tensors[spec.state] if spec.state else _convert(leaf, spec)
             flags = leaf.flags
             if not (flags.c_contiguous and flags.aligned):
-                leaf = leaf.copy()
+                leaf = _dense_copy(leaf, spec)
             inputs.append(leaf)
             words.append(leaf.ctypes.data)
             words += leaf.shape
@@ -122,6 +122,13 @@ def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
     shape = spec.static_shape
     is_small = math.prod(shape or ()) * spec.numpy_dtype.itemsize < _LARGE_RESULT_BYTES
     return shape if is_small or spec.state else None
+
+
+def _dense_copy(value: Array, spec: TensorSpec) -> Array:
+    try:
+        return value.copy()
+    except MemoryError:
+        raise DeviceError(f"there is no memory for a dense copy of input {spec.name}") from None
 
 
 def _convert(value: Any, spec: TensorSpec) -> Array:

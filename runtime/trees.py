@@ -10,14 +10,14 @@ A tree is one of:
     {"kind": "constant", "value": json}            a result that is None, a number or a string
 """
 
+import dataclasses
 import functools
 import hashlib
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from tensorc.runtime.arrays import as_array
 from tensorc.runtime.errors import InputError
 
 Tree = dict[str, Any]
@@ -44,11 +44,24 @@ def describe(value: object, leaf: Callable[[Any, str], Tree], path: str, depth: 
     return leaf(value, path)
 
 
-def fingerprint(value: object) -> str:
+def fingerprint(value: object, depth: int = 0) -> str:
     """Text that differs whenever a compiled-in value does."""
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)} {hashlib.sha256(value.tobytes()).hexdigest()}"
-    return repr(value)
+    if hasattr(value, "__dlpack__") and not isinstance(value, type):
+        array = as_array(value, "that is compiled in")
+        return f"{array.dtype}{list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()}"
+    # The repr of an array drops digits and elements, so containers are opened to find them.
+    if isinstance(value, tuple | list):
+        parts = [("", item) for item in value]
+    elif isinstance(value, Mapping):
+        parts = [(f"{key!r}: ", item) for key, item in value.items()]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = [(f"{x.name}=", getattr(value, x.name, None)) for x in dataclasses.fields(value)]
+    else:
+        return repr(value)
+    if depth > MAX_DEPTH:
+        raise InputError(f"a static input is nested more than {MAX_DEPTH} deep")
+    inner = ", ".join(label + fingerprint(item, depth + 1) for label, item in parts)
+    return f"{type(value).__name__}({inner})"
 
 
 def flatten(tree: Tree, value: Any, path: str, slots: list[Any]) -> None:

@@ -29,6 +29,12 @@ class Request:
     dynamic: DynamicAxes = field(default_factory=dict)
     static: Collection[str] = ()
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.dynamic, Mapping):
+            raise CompileError(f"dynamic reads like {{0: {{0: 'batch'}}}}, got {self.dynamic!r}")
+        if not isinstance(self.static, Collection):
+            raise CompileError(f"static is a list of parameter names, got {self.static!r}")
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -102,7 +108,7 @@ class Examples:
         for axis, symbol in axes.items():
             if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
                 raise CompileError(f"dynamic names axis {axis!r} of {path}, of rank {len(shape)}")
-            if not isinstance(symbol, str) or not symbol:
+            if not isinstance(symbol, str) or not symbol or not symbol.isprintable():
                 raise CompileError(f"a dynamic size needs a name, got {symbol!r} for {path}")
             if self._sizes.setdefault(symbol, example[axis]) != example[axis]:
                 sizes = f"{self._sizes[symbol]} and {example[axis]}"
@@ -116,7 +122,10 @@ def _static(value: object) -> trees.Tree:
 
 
 def _name_inputs(function: Callable[..., Any], request: Request) -> dict[str, Any]:
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError as problem:
+        raise CompileError(f"{problem}; call it from a function of your own") from None
     try:
         signature.bind(*request.args, **request.kwargs)
     except TypeError as problem:
@@ -128,7 +137,10 @@ def _name_inputs(function: Callable[..., Any], request: Request) -> dict[str, An
                 yield from (f"{parameter.name}{n}" for n in range(len(request.args)))
             yield parameter.name
 
-    return {**dict(zip(names(), request.args, strict=False)), **request.kwargs}
+    named = {**dict(zip(names(), request.args, strict=False)), **request.kwargs}
+    if len(named) < len(request.args) + len(request.kwargs):
+        raise CompileError(f"two inputs of {signature} get one name; rename a parameter")
+    return named
 
 
 def _fill(tree: trees.Tree, example: Any, values: Sequence[Any]) -> Any:

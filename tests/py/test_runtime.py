@@ -111,8 +111,10 @@ def test_sizes_beyond_memory_raise():
         return [b.full((b.dim(n), b.dim(n)), 1, W.dtype)]
 
     program = build_program(body, 3)
-    for size in (2**24, 2**32, 2**62):
-        with pytest.raises(DeviceError, match="not enough memory"):
+    with pytest.raises(DeviceError, match="not enough memory"):
+        program(2**24)
+    for size in (2**32, 2**62):
+        with pytest.raises(InputError, match=r"more than 2\*\*56 elements"):
             program(size)
     with pytest.raises(InputError, match="cannot be negative, got -1"):
         program(-1)
@@ -253,3 +255,26 @@ def test_bad_options_are_errors_of_ours():
         tc.compile(3)
     with pytest.raises(InputError, match="threads"):
         tc.compile(np.exp, X, threads=0)
+
+
+def test_a_static_input_is_compared_by_every_element():
+    table, x = np.zeros(2000), np.ones(3)
+    program = tc.compile(lambda x, t: x + t["a"][0].sum(), x, {"a": (table,)}, static=["t"])
+    np.testing.assert_array_equal(program(x, {"a": (table.copy(),)}), x)
+    table[1000] = 1
+    with pytest.raises(InputError, match="was compiled in"):
+        program(x, {"a": (table,)})
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (max, {}, "a function of your own"),
+        (lambda x0, *x: x0, {}, "get one name"),
+        (np.add, {"dynamic": ["n"]}, "dynamic reads like"),
+        (np.add, {"static": 0}, "list of parameter names"),
+    ],
+)
+def test_a_bad_request_is_a_compile_error(source, options, message):
+    with pytest.raises(tc.CompileError, match=message):
+        tc.compile(source, X, X, **options)
