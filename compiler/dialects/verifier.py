@@ -5,21 +5,38 @@ from mlir import ir
 from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
+from tensorc.dialects.model import ARGUMENT_NAME, STATE
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
-from tensorc.dialects.shapes import Shapes
+from tensorc.dialects.shapes import DIM_NAMES, IS_SIZE, Shapes
 from tensorc.dialects.types import TensorType
 
 
 def verify(module: ir.Module) -> None:
     """Raise `CompileError` at the first op that is wrong."""
     module.operation.verify()
+    for function in traversal.functions(module):
+        with blaming(function.location):
+            _verify_attributes(function)
     shapes = Shapes()
     for op in traversal.walk(module.operation):
         if op.name in OPS:
             with blaming(op.location):
                 _verify_op(shapes, shapes.node(op))
+
+
+def _verify_attributes(function: ir.Operation) -> None:
+    for key in ("arg_attrs", "res_attrs"):
+        for attributes in function.attributes.get(key) or []:
+            texts = [attributes[name] for name in (ARGUMENT_NAME, STATE) if name in attributes]
+            if DIM_NAMES in attributes:
+                names = attributes[DIM_NAMES]
+                texts += list(names) if isinstance(names, ir.ArrayAttr) else [None]
+            if not all(isinstance(text, ir.StringAttr) for text in texts):
+                raise InvalidOp(f"{ARGUMENT_NAME} and {STATE} are strings; {DIM_NAMES} lists some")
+            if IS_SIZE in attributes and not traversal.is_private(function):
+                raise InvalidOp(f"only a kernel may take {IS_SIZE} on trust; use tc.assert")
 
 
 def _verify_op(shapes: Shapes, node: Node) -> None:

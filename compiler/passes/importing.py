@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from tensorc.dialects import dims, nodes, traversal, types
+from tensorc.dialects import composites, dims, nodes, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import (
     CompileError,
@@ -24,7 +24,6 @@ from tensorc.dialects.diagnostics import (
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.model import entry_points
 from tensorc.dialects.ops import OPS
-from tensorc.passes.rewriting import replace
 
 MAX_INLINED_OPS = 1_000_000
 
@@ -90,24 +89,36 @@ def _inline_calls(function: ir.Operation) -> None:
 
 def _convert(function: ir.Operation) -> None:
     b = Builder()
-    for op in list(host_ops(function)):
+    for op in list(_host_ops(function)):
         values = [*op.operands, *op.results]
         is_ranked = not any(isinstance(x.type, ir.UnrankedTensorType) for x in values)
         if op.name in _CONVERSIONS and is_ranked and len(op.results) == 1:
             with ir.InsertionPoint(op), op.location, blaming(op.location):
                 twin = _CONVERSIONS[op.name](b, op.opview)
                 if twin is not None:
-                    replace(b, op.result, twin)
+                    _replace_checked(b, op.result, twin)
                     b.erase(op)
 
 
-def host_ops(op: ir.Operation) -> Iterator[ir.Operation]:
+def _replace_checked(b: Builder, old: ir.Value, new: ir.Value) -> None:
+    """Upstream's types may state sizes that `new` has only at run time, or hide ones it has."""
+    if new.type != old.type:
+        claims = list(zip(types.static_sizes(old.type), b.shape(new), strict=True))
+        shape = [found if size is None else size for size, found in claims]
+        for size, (_, found) in zip(shape, claims, strict=True):
+            b.require_equal(size, found, "a type states a size of {}, got {}")
+        new = b.create("tc.reshape", [new], shape=shape)
+        new.set_type(old.type)
+    old.replace_all_uses_with(new)
+
+
+def _host_ops(op: ir.Operation) -> Iterator[ir.Operation]:
     """The ops of a function, without those in linalg's bodies."""
     for block in traversal.blocks(op):
         for child in traversal.operations(block):
             yield child
             if child.name.startswith("scf."):
-                yield from host_ops(child)
+                yield from _host_ops(child)
 
 
 def _region(b: Builder, op: ir.OpView) -> tuple[Shape, Shape, list[int]]:
@@ -134,14 +145,6 @@ def _collapse(b: Builder, op: ir.OpView) -> ir.Value:
     return b.reshape(op.src, map(dims.product, groups))
 
 
-def _cast(b: Builder, op: ir.OpView) -> ir.Value:
-    claims = zip(types.static_sizes(op.result.type), b.shape(op.source), strict=True)
-    shape = [found if size is None else size for size, found in claims]
-    for size, found in zip(shape, b.shape(op.source), strict=True):
-        b.require_equal(size, found, "tensor.cast expects a size of {}, got {}")
-    return b.reshape(op.source, shape)
-
-
 def _constant(b: Builder, op: ir.OpView) -> ir.Value | None:
     if not types.is_tensor(op.result.type):
         return None
@@ -166,11 +169,32 @@ def _dim(b: Builder, op: ir.OpView) -> ir.Value | None:
     return None if is_origin else b.index(size)
 
 
+def _pad(b: Builder, op: ir.OpView) -> ir.Value:
+    [fill] = traversal.terminator(traversal.body(op.operation)).operands
+    number = traversal.defining_op(fill)
+    if number is None or number.name != "arith.constant":
+        raise InvalidOp("tensor.pad needs a constant to fill with; else use tensor.insert_slice")
+    low, high = b.mixed(op.static_low, op.low), b.mixed(op.static_high, op.high)
+    return b.pad(op.source, low, high, number.attributes["value"].value)
+
+
+def _select(b: Builder, op: ir.OpView) -> ir.Value | None:
+    """Upstream's `canonicalize` makes this of a branch that only yields."""
+    if not types.is_tensor(op.result.type):
+        return None
+    if types.is_tensor(op.condition.type):
+        return b.create("tc.select", list(op.operands))
+    return b.if_else(op.condition, lambda: [op.true_value], lambda: [op.false_value])[0]
+
+
 _CONVERSIONS: dict[str, Callable[[Builder, ir.OpView], ir.Value | None]] = {
     "arith.constant": _constant,
+    "arith.select": _select,
     "linalg.fill": _fill,
-    "tensor.cast": _cast,
+    "linalg.softmax": lambda b, op: composites.softmax(b, op.input, op.dimension.value),
+    "tensor.cast": lambda b, op: op.source,
     "tensor.collapse_shape": _collapse,
+    "tensor.concat": lambda b, op: b.concat(list(op.inputs), op.dim.value),
     "tensor.dim": _dim,
     "tensor.empty": lambda b, op: b.empty(b.shape(op.result), b.dtype(op.result)),
     "tensor.expand_shape": lambda b, op: b.reshape(
@@ -178,6 +202,7 @@ _CONVERSIONS: dict[str, Callable[[Builder, ir.OpView], ir.Value | None]] = {
     ),
     "tensor.extract_slice": _extract_slice,
     "tensor.insert_slice": _insert_slice,
+    "tensor.pad": _pad,
 }
 
 
@@ -192,6 +217,8 @@ def _unsupported(function: ir.Operation) -> Iterator[str]:
                 hint = "use tc ops, linalg on tensors, scf, and arith on scalars"
                 yield problem(op, f"{op.name} is not supported here; {hint}")
                 continue
+            if "unsignedCmp" in op.attributes:
+                yield problem(op, "an unsigned scf.for is not supported; use scf.while")
             arguments = [value for block in traversal.blocks(op) for value in block.arguments]
             for value in (*op.results, *arguments):
                 try:

@@ -154,6 +154,28 @@ func.func @main(%a: tensor<3x64xi8>, %b: tensor<64x9xi8>, %x: tensor<50xf64>, %t
     assert_close(smoothed, 2.5 + np.correlate(x, taps).reshape(6, 8), 1e-14)
 
 
+def test_softmax_pad_concat_and_select(compile_text):
+    program = compile_text("""
+!t = tensor<?x4xf32>
+func.func @main(%x: !t, %n: index, %first: i1) -> tensor<8x4xf32> {
+  %fill = arith.constant 1.5 : f32
+  %soft = linalg.softmax dimension(1) ins(%x : !t) outs(%x : !t) -> !t
+  %chosen = arith.select %first, %soft, %x : !t
+  %padded = tensor.pad %chosen low[%n, 0] high[1, 0] {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %fill : f32
+  } : !t to !t
+  %joined = tensor.concat dim(0) %padded, %x : (!t, !t) -> tensor<8x4xf32>
+  return %joined : tensor<8x4xf32>
+}""")
+    x = normal(3, 4)
+    for first, chosen in [(True, np.exp(x) / np.exp(x).sum(1)[:, None]), (False, x)]:
+        padded = np.pad(chosen, [(1, 1), (0, 0)], constant_values=1.5)
+        assert_close(program(x, 1, first), np.concatenate([padded, x]))
+    with pytest.raises(InputError, match="a type states a size of 8, got 9"):
+        program(x, 2, True)
+
+
 def test_scalars_and_branches_in_the_host_function(compile_text):
     program = compile_text("""
 func.func @collatz(%start: i64) -> i64 {
@@ -225,6 +247,12 @@ def one_op(op, argument="tensor<4xf32>"):
         (one_op('"tc.flip"(%x) {axes = "all"} : (tensor<4xf32>) -> tensor<4xf32>'), "axes"),
         (one_op("memref.alloc() : memref<4xf32>"), "memref.alloc is not supported"),
         (one_op("arith.constant 1 : i64", "tensor<4xcomplex<f32>>"), "complex<f32>> is not"),
+        (one_op("arith.constant 1 : i64", "tensor<?xf32> {tc.dims = 3}"), "tc.dims lists"),
+        (one_op("arith.constant 1 : i64", "index {tc.size}"), "only a kernel"),
+        (
+            "func.func @f(%n: index) { scf.for unsigned %i = %n to %n step %n {}\n return }",
+            "an unsigned scf.for",
+        ),
         (
             "func.func @f() -> tensor<4xf32> {\n"
             '%w = "tc.weight"() {name = "w", shape = [4], dtype = f32} : () -> tensor<4xf32>\n'
@@ -232,7 +260,7 @@ def one_op(op, argument="tensor<4xf32>"):
             "weight 'w' has no data",
         ),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_bad_text_is_a_compile_error(compile_text, text, message):
     with pytest.raises(tc.CompileError, match=message):
