@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from mlir import ir
 
 from tensorc.dialects import composites, dims, elementary
 from tensorc.dialects.builder import Value
@@ -30,9 +31,12 @@ from tensorc.frontends.numpy.tracers import (
     Bounds,
     Form,
     Number,
+    Overflow,
     Scalar,
     integer,
 )
+
+_MAX_WAITING_CHECKS = 16
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -55,9 +59,29 @@ def _symbolic(dim: Dim, span: Bounds) -> Any:
 
 
 def _checked(wrapped: Value, estimate: Value, span: Bounds = INT64) -> Number:
-    composites.require_unwrapped(session.builder(), wrapped, estimate)
-    session.current().overflow_checks += 1
-    return Number(wrapped, (max(span[0], INT64[0]), min(span[1], INT64[1])))
+    found = Number(wrapped, (max(span[0], INT64[0]), min(span[1], INT64[1])))
+    found.overflows = [(wrapped, estimate, ir.Location.current)]
+    return found
+
+
+def _overflows(*values: Any) -> list[Overflow]:
+    owed = (check for x in values if isinstance(x, Number) for check in x.overflows)
+    return list({id(check): check for check in owed}.values())
+
+
+def _low_bits(value: Any) -> Value:
+    if not _overflows(value):
+        return tensor(value, I64)
+    value.note_use()
+    return value.low_bits()
+
+
+def _masked(x: Any, mask: Any) -> Number | None:
+    """`x & mask`, if `x` may have left int64 and no bit that it lost can show."""
+    if not _overflows(x) or bounds(mask)[0] < 0 or bounds(mask)[1] > INT64[1]:
+        return None
+    value = session.builder().apply("and", _low_bits(x), tensor(mask, I64))
+    return Number(value, (0, bounds(mask)[1]))
 
 
 def _ring(name: str, x: Any, y: Any) -> Any:
@@ -65,9 +89,17 @@ def _ring(name: str, x: Any, y: Any) -> Any:
     corners = [function(left, right) for left in bounds(x) for right in bounds(y)]
     span = (min(corners), max(corners))
     if _fits(span):
-        return _symbolic(function(operands.dim(x), operands.dim(y)), span)
-    estimate = b.apply(name, tensor(x, F64), tensor(y, F64))
-    return _checked(b.apply(name, tensor(x, I64), tensor(y, I64)), estimate, span)
+        if not _overflows(x, y):
+            return _symbolic(function(operands.dim(x), operands.dim(y)), span)
+        found = Number(b.apply(name, _low_bits(x), _low_bits(y)), span)
+    else:
+        left, right = _low_bits(x), _low_bits(y)
+        estimate = b.apply(name, b.cast(left, F64), b.cast(right, F64))
+        found = _checked(b.apply(name, left, right), estimate, span)
+    found.overflows = _overflows(x, y, found)
+    if len(found.overflows) > _MAX_WAITING_CHECKS:
+        found.emit()
+    return found
 
 
 def _require_divisor(y: Any) -> None:
@@ -79,6 +111,9 @@ def _require_divisor(y: Any) -> None:
 def _divide_integers(name: str, x: Any, y: Any) -> Any:
     b = session.builder()
     _require_divisor(y)
+    is_low_bits = name == "mod" and type(y) is int and y.bit_count() == 1
+    if is_low_bits and (masked := _masked(x, y - 1)) is not None:
+        return masked
     (low, high), divisors = bounds(x), bounds(y)
     if divisors[0] > 0 or dims.is_nonnegative(operands.dim(y) - 1):
         least = max(divisors[0], 1)
@@ -126,6 +161,9 @@ def _shift(name: str, x: Any, y: Any) -> Any:
 
 
 def _bitwise(name: str, x: Any, y: Any) -> Any:
+    for pair in ((x, y), (y, x)) if name == "and" else ():
+        if (masked := _masked(*pair)) is not None:
+            return masked
     dtype = BOOL if form(x).dtype == form(y).dtype == BOOL else I64
     highs = [high for low, high in (bounds(x), bounds(y)) if low >= 0]
     span = INT64

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, types
+from tensorc.dialects import composites, dims, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, F64, I64, DType
 from tensorc.frontends.numpy import dispatch, frames, session, storage
@@ -180,6 +180,10 @@ Use: TypeAlias = Callable[[Mapping[int, Form]], bool]
 """Whether one use of a number gives the same result once numbers, by `id`, have new forms."""
 
 
+Overflow: TypeAlias = tuple[ir.Value, ir.Value, ir.Location]
+"""An int64 that may have wrapped, its float64 estimate, and the user's line."""
+
+
 class Number(Tracer):
     """A Python bool, int or float. An int has bounds, and a symbolic value for use as a size."""
 
@@ -194,6 +198,8 @@ class Number(Tracer):
         self.updated_in: Scope | None = None
         """Where `+=` or the like was applied, which would have changed an array in place."""
         self.was_stretched = False
+        self.overflows: list[Overflow] = []
+        """The checks that an int owes. They wait for a use, as a mask needs only its low bits."""
         self.implies: list[tuple[Any, Bounds]] = []
         """For a comparison of ints: the bounds that they have whenever it is true."""
 
@@ -209,6 +215,17 @@ class Number(Tracer):
 
     def peek(self) -> ir.Value:
         """`emit`, for a caller that notes the use itself."""
+        low_bits = self.low_bits()
+        for wrapped, estimate, location in self.overflows:
+            with location:
+                composites.require_unwrapped(session.builder(), wrapped, estimate)
+            session.current().overflow_checks += 1
+        if session.current().scope is self.scope:
+            self.overflows = []
+        return low_bits
+
+    def low_bits(self) -> ir.Value:
+        """The value, which for an int may have wrapped."""
         self._check_scope()
         if isinstance(self._value, dims.Expr):
             return session.builder().from_dim(self._value)
