@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -82,11 +83,19 @@ def _defines(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
+def _command() -> str:
+    """The program of `python -c`, which comes just before its own arguments."""
+    is_command = sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv)
+    return sys.orig_argv[-len(sys.argv)] if is_command else ""
+
+
 def find(function: FunctionType) -> Source | None:
     """None if there is no source text, or the file has changed since it was imported."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if not text and code.co_filename == "<string>":
+        text = _command()
     definitions, compiled = _parse(text, code.co_filename)
     # An import hook, such as pytest's, adds names that no source could spell.
     names = (name for inner in (code, *nested_code(code)) for name in inner.co_names)
