@@ -22,9 +22,17 @@ def is_outside(shape: Shape, op: ir.Operation) -> bool:
 
 def _may_equal(left: Dim, right: Dim) -> bool:
     """Sizes of which one is never below the other are taken to grow or shrink."""
-    return left == right or not (
-        1 in (left, right) or dims.is_nonnegative(left - right) or dims.is_nonnegative(right - left)
-    )
+    if left == right:
+        return True
+    is_ordered = dims.is_nonnegative(left - right) or dims.is_nonnegative(right - left)
+    return not (1 in (left, right) or is_ordered or _differ_in_the_example(left, right))
+
+
+def _differ_in_the_example(left: Dim, right: Dim) -> bool:
+    """For two functions of the same input sizes, such as `n` and `max(n - 1, 0)`."""
+    sizes, symbols = session.current().example_sizes, set(dims.symbols(left))
+    is_comparable = symbols == set(dims.symbols(right)) and symbols <= sizes.keys()
+    return is_comparable and dims.substitute(left, sizes) != dims.substitute(right, sizes)
 
 
 def agree(left: Form, right: Form) -> bool:
