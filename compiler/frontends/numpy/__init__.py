@@ -9,6 +9,7 @@ from tensorc.frontends.numpy import (  # noqa: F401
     arithmetic,
     creation,
     indexing,
+    numerics,
     products,
     python_functions,
     reductions,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorc.dialects import dims, types
-from tensorc.frontends.numpy import frames, operands, session, tracers
+from tensorc.frontends.numpy import frames, masking, operands, session, tracers
 from tensorc.frontends.numpy.session import NeedsPython
 from tensorc.frontends.numpy.storage import Constant, static
 
@@ -88,10 +89,13 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     session.current()
     with frames.here():
+        given = list(leaves((args, kwargs)))
+        selection = next((x for x in given if isinstance(x, masking.Masked)), None)
+        if selection is not None and function is not operator.setitem:
+            return masking.invoke(selection, function, args, kwargs)
         handler = handler_of(function)
         if handler is not None and not handler.folds:
             return _run(function, handler, args, kwargs)
-        given = list(leaves((args, kwargs)))
         if not any(map(operands.is_traced, given)):
             out = kwargs.get("out") if handler else None
             if not any(isinstance(item, np.ndarray) for item in leaves(out)):

@@ -92,6 +92,9 @@ def located(error: Exception) -> CompileError:
     """`error` as a compile error, which the user's own `except` clauses let pass."""
     if isinstance(error, CompileError):
         return error
+    # NumPy replaces an error from `__float__` by one of its own.
+    if isinstance(error.__cause__, CompileError):
+        return error.__cause__
     reason = str(error) if isinstance(error, InvalidOp) else summary(error)
     if isinstance(error, RecursionError):
         reason = "recursion does not end while tracing; use a loop where a traced value ends it"

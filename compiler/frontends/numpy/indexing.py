@@ -15,6 +15,7 @@ from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, DType
 from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements
+from tensorc.frontends.numpy.masking import Masked
 from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static, static
 from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, Array, Scalar, Tracer
 
@@ -126,6 +127,10 @@ def _gathering_order(index: _Index) -> list[int]:
 @implements(operator.getitem, folds=False, keeps_order=False)
 def _getitem(array: Any, key: Any) -> Any:
     array = operands.as_array(array)
+    if isinstance(key, Array) and array.ndim and key.ndim in (1, array.ndim):
+        mask = _traced_mask(array, key)
+        if mask is not None:
+            return Masked(array.copy(), mask.copy(), array.ndim - key.ndim + 1)
     index = _resolve(array, key)
     if index.is_element:
         content = index.view.content()
@@ -200,11 +205,16 @@ def _is_everything(item: Any) -> bool:
     return isinstance(item, slice) and all(end is None for end in dispatch.leaves(item))
 
 
-def _check_single(value: Any) -> None:
+def _through(mask: Array, value: Any) -> Any:
+    """`value`, in a shape that broadcasts against the array that `mask` indexes."""
+    if isinstance(value, Masked):
+        return value.under(mask)
     if any(size != 1 for size in operands.form(operands.operand(value)).shape):
         raise frames.refusal(
-            "only one number can be assigned through a traced mask; use np.where(mask, new, old)"
+            "only one number, or a selection by the same mask, can be assigned through a traced "
+            "mask; use np.where(mask, new, old)"
         )
+    return value
 
 
 @implements(operator.setitem, folds=False)
@@ -212,8 +222,8 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     b = session.builder()
     mask = _traced_mask(array, key)
     if mask is not None:
-        _check_single(value)
-        fill = emitted(_assigned(value, (), array.dtype, is_basic=False))
+        shape = array.form.shape if isinstance(value, Masked) else ()
+        fill = emitted(_assigned(_through(mask, value), shape, array.dtype, is_basic=False))
         array.write(b.broadcast(b.select(mask.emit(), fill, array.emit()), array.form.shape))
         return
     index = _resolve(array, key)
@@ -286,9 +296,8 @@ class Selection:
         return None if mask is None else Selection(array, mask)
 
     def update(self, ufunc: np.ufunc, value: Any) -> Selection:
-        _check_single(value)
         changed = self._array.copy()
-        ufunc(changed, value, out=changed)
+        ufunc(changed, _through(self._mask, value), out=changed)
         self._array[...] = np.where(self._mask, changed, self._array)
         return self
 

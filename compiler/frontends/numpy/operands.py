@@ -14,7 +14,7 @@ from tensorc.dialects import types
 from tensorc.dialects.diagnostics import blaming
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, F64, I64, DType
-from tensorc.frontends.numpy import dispatch, frames, mixing, session
+from tensorc.frontends.numpy import dispatch, frames, masking, mixing, session
 from tensorc.frontends.numpy.storage import Constant, Content, Storage
 from tensorc.frontends.numpy.tracers import (
     INT64,
@@ -35,6 +35,8 @@ def form_of(value: Any) -> Form | None:
     """None for whatever is neither a number nor an array."""
     if isinstance(value, Tracer):
         return value.form
+    if isinstance(value, masking.Masked):
+        value.refuse()
     if type(value) in PYTHON_DTYPES:
         return Form("python", PYTHON_DTYPES[type(value)])
     if isinstance(value, np.generic) and value.dtype in types.SPELLINGS:

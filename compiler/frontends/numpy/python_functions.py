@@ -23,6 +23,7 @@ from tensorc.frontends.numpy import (
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.iterables import Counted
+from tensorc.frontends.numpy.masking import Masked
 from tensorc.frontends.numpy.operands import is_traced
 from tensorc.frontends.numpy.tracers import INT64, PYTHON_TYPES, Array, Number, Scalar, Tracer
 
@@ -79,6 +80,8 @@ def _real_type(x: Any) -> type:
         return PYTHON_TYPES[x.form.dtype]
     if isinstance(x, Tracer):
         return np.ndarray if x.form.kind == "array" else x.form.dtype.type
+    if isinstance(x, Masked):
+        return np.ndarray
     return range if isinstance(x, Counted) else type(x)
 
 
@@ -87,7 +90,7 @@ _unfolded(type)(lambda *args: _real_type(args[0]) if len(args) == 1 else type(*a
 
 @_unfolded(isinstance)
 def _isinstance(x: Any, classes: Any) -> bool:
-    is_ours = isinstance(x, Tracer | Counted)
+    is_ours = isinstance(x, Tracer | Counted | Masked)
     return issubclass(_real_type(x), classes) if is_ours else isinstance(x, classes)
 
 
@@ -132,6 +135,11 @@ def _pick(name: str, best: Any, other: Any) -> Any:
     return picked
 
 
+def _pick_by_key(name: str, best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+    wins = other[0] < best[0] if name == "min" else other[0] > best[0]
+    return choose(wins, lambda: other, lambda: best)
+
+
 def _extreme_of(name: str) -> Callable[..., Any]:
     builtin = min if name == "min" else max
     absent = object()
@@ -140,8 +148,11 @@ def _extreme_of(name: str) -> Callable[..., Any]:
         items = list(args[0] if len(args) == 1 else args)
         if not items and default is not absent:
             return default
-        if key is not None or not any(map(is_traced, items)):
-            return builtin(items, key=key and functools.partial(calls.call, key))
+        if key is not None and items:
+            pairs = [(calls.call(key, item), item) for item in items]
+            return functools.reduce(functools.partial(_pick_by_key, name), pairs)[1]
+        if not any(map(is_traced, items)):
+            return builtin(items)
         return functools.reduce(functools.partial(_pick, name), items)
 
     return extreme

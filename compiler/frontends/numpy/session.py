@@ -31,8 +31,10 @@ _active: contextvars.ContextVar[Session | None] = contextvars.ContextVar("sessio
 class NeedsPython(LocatedError):
     """Python needs a value that is traced only because `loops` were kept as loops."""
 
-    def __init__(self, reason: str, loops: Iterable[Site] = ()) -> None:
-        super().__init__(frames.here(), reason)
+    def __init__(
+        self, reason: str, loops: Iterable[Site] = (), at: ir.Location | None = None
+    ) -> None:
+        super().__init__(at or frames.here(), reason)
         self.loops = frozenset(loops)
 
 

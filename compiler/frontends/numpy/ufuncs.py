@@ -184,7 +184,12 @@ def _compared_exactly(values: list[Any], dtypes: Sequence[DType]) -> list[Value]
 
 
 def apply(
-    ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, casting: str = "same_kind"
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
 ) -> Any:
     b = session.builder()
     if len(inputs) == ufunc.nin + 1 and out is None:
@@ -194,6 +199,8 @@ def apply(
     out = None if out is None else operands.operand(out)
     if len(inputs) != ufunc.nin or not isinstance(out, Array | None):
         raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, and an array as out=")
+    if where is not True and (out is None or operands.as_array(where).dtype != BOOL):
+        raise frames.refusal(f"{ufunc.__name__} needs out= and a boolean mask to use where=")
     values = list(map(operands.operand, inputs))
     forms = list(map(operands.form, values))
     options = (None if out is None else out.dtype, dtype, casting)
@@ -234,7 +241,10 @@ def apply(
         if isinstance(found, Scalar):
             found.rivals = rivals
         return found
-    out.write(b.broadcast(b.cast(value, out.dtype), out.form.shape))
+    value = b.cast(value, out.dtype)
+    if where is not True:
+        value = b.select(operands.tensor(where), value, out.emit())
+    out.write(b.broadcast(value, out.form.shape))
     return out
 
 

@@ -1,0 +1,129 @@
+"""NumPy functions that are short compositions of others."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensorc.dialects import types
+from tensorc.dialects.types import BOOL, F64
+from tensorc.frontends.numpy import frames, operands
+from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.operands import as_array, axis_argument
+from tensorc.frontends.numpy.tracers import Array
+
+MAX_TAPS = 256
+"""Each element of a convolution's shorter operand becomes one op."""
+
+
+def _along(a: Array, axis: int, start: Any, stop: Any) -> Any:
+    return a[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def _slide(a: Array, v: Array, mode: str, is_convolution: bool) -> Any:
+    if mode not in ("full", "same", "valid") or (a.ndim, v.ndim) != (1, 1):
+        raise ValueError("expected two vectors, and the mode 'full', 'same' or 'valid'")
+    is_swapped = (v.size > a.size) is True
+    signal, taps = (v, a) if is_swapped else (a, v)
+    count = taps.size
+    if not isinstance(count, int) or not 0 < count <= MAX_TAPS:
+        raise frames.refusal(f"the shorter operand needs a fixed size from 1 to {MAX_TAPS}")
+    operands.require(signal.size >= count, "an operand of dynamic size must be the longer one")
+    dtype = np.result_type(a.dtype, v.dtype)
+    wide = types.F32 if types.is_float(dtype) and dtype != F64 else dtype
+    signal, taps = signal.astype(wide), taps[:: -1 if is_convolution else 1].astype(wide)
+    margins = {"full": (count - 1, count - 1), "same": (count // 2, (count - 1) // 2)}
+    margin = margins.get(mode, (0, 0))
+    padded, is_inside = np.pad(signal, margin), np.pad(np.ones_like(signal, BOOL), margin)
+    size = padded.size - count + 1
+    # The padding adds nothing, even beside an infinite tap.
+    terms = (
+        np.where(is_inside[n : n + size], padded[n : n + size] * taps[n], wide.type(0))
+        for n in range(count)
+    )
+    total = functools.reduce(operator.add, terms)
+    return total[:: -1 if is_swapped and not is_convolution else 1].astype(dtype)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    return _slide(as_array(a), as_array(v), mode, is_convolution=True)
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    return _slide(as_array(a), as_array(v), mode, is_convolution=False)
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    x = as_array(x)
+    return functools.reduce(lambda y, c: y * x + c, as_array(p), invoke(np.zeros_like, x))
+
+
+@implements(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = as_array(y)
+    along = axis_argument(axis, y.ndim)
+    if x is not None:
+        x = as_array(x)
+        trailing = [None] * (y.ndim - 1 - along)
+        dx = np.diff(x)[(..., *trailing)] if x.ndim == 1 else np.diff(x, axis=axis)
+    return (dx * (_along(y, along, 1, None) + _along(y, along, None, -1)) / 2.0).sum(along)
+
+
+@implements(np.gradient)
+def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    f = as_array(f)
+    f = f if types.is_float(f.dtype) else f.astype(F64)
+    axes = operands.axes_argument(axis, f.ndim)
+    spacings = [*(varargs or [1.0])] * (len(axes) if len(varargs) < 2 else 1)
+    if len(spacings) != len(axes) or any(np.ndim(spacing) for spacing in spacings):
+        raise frames.refusal("np.gradient takes one number as the spacing, or one for each axis")
+
+    def slope(along: int, spacing: Any) -> Any:
+        operands.require(f.shape[along] > 1, "np.gradient needs two elements along each axis")
+        part = functools.partial(_along, f, along)
+        first, last = (part(1, 2) - part(0, 1)) / spacing, (part(-1, None) - part(-2, -1)) / spacing
+        inner = (part(2, None) - part(None, -2)) / (2.0 * spacing)
+        return np.concatenate([first, inner, last], along).astype(f.dtype)
+
+    slopes = tuple(map(slope, axes, spacings))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    choices = [operands.operand(choice) for choice in (*choicelist, default)]
+    dtype = operands.result_type(map(operands.form, choices))
+    *others, found = (as_array(choice).astype(dtype) for choice in choices)
+    for condition, choice in reversed(list(zip(condlist, others, strict=True))):
+        if as_array(condition).dtype != BOOL:
+            raise TypeError("the conditions of np.select must be boolean")
+        found = invoke(np.where, condition, choice, found)
+    return found
+
+
+@implements(np.nanmean)
+def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    if not types.is_float(a.dtype):
+        return a.mean(axis, keepdims=keepdims)
+    count = (a == a).sum(axis, keepdims=keepdims)
+    return (np.nansum(a, axis, keepdims=keepdims) / count).astype(a.dtype)
+
+
+def _nan_extreme(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    if not types.is_float(a.dtype):
+        return getattr(a, name)(axis, keepdims=keepdims)
+    neutral, nan = a.dtype.type(np.inf if name == "min" else -np.inf), a.dtype.type(np.nan)
+    found = getattr(np.where(a == a, a, neutral), name)(axis, keepdims=keepdims)
+    return np.where((a == a).any(axis, keepdims=keepdims), found, nan)[()]
+
+
+implements(np.nanmax)(functools.partial(_nan_extreme, "max"))
+implements(np.nanmin)(functools.partial(_nan_extreme, "min"))
+implements(np.flipud, folds=False, keeps_order=False)(lambda m: as_array(m)[::-1, ...])
+implements(np.fliplr, folds=False, keeps_order=False)(lambda m: as_array(m)[:, ::-1])

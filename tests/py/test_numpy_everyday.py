@@ -1,0 +1,152 @@
+"""Idioms from everyday NumPy code: masks, filters, generators, and code typed at a prompt."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy_support import Interpreted, check, floats, integers
+
+import tensorc as tc
+from tensorc.runtime import InputError
+
+LENGTH = {0: {0: "n"}}
+
+
+def test_selections_reduce():
+    def f(x):
+        chosen = x[x > 0]
+        x[...] = 0
+        means = chosen.mean(), np.std(chosen, ddof=1), (1 - abs(chosen) ** 2).sum(), chosen.prod()
+        return *means, chosen.max(), np.min(chosen), len(chosen), (chosen > 1).any(), chosen.all()
+
+    check(f, (floats(9),), (floats(20),), dynamic=LENGTH)
+    for x in (integers(4, 5, dtype=np.int8), floats(4, 5, dtype=np.float16)):
+        check(f, (x,), compiled=False)
+
+
+def test_selections_assign_through_an_equal_mask():
+    def f(x, powers, n):
+        y = np.zeros(x.shape)
+        y[x > 0] = np.sqrt(x[x > 0])
+        y[~(x > 0)] = 2 * x[x <= 0]
+        powers[powers >= 0] = 2 ** powers[powers >= 0]
+        for _ in range(n):
+            alive = y < 1
+            y[alive] += np.exp(x[alive]) * y[alive]
+        return y, np.divide(1, powers, out=np.zeros(9), where=powers > 1)
+
+    x = floats(9, dtype=np.float64)
+    check(f, (x, integers(9), 3), (x, integers(9), 0))
+
+
+def test_selections_of_rows():
+    def f(points, labels):
+        centres = np.zeros((2, 3))
+        for k in range(2):
+            members = points[labels == k]
+            centres[k] = members.mean(axis=0)
+        rest = points[labels > 0]
+        points[labels > 0] = rest - centres[1]
+        return (
+            centres,
+            np.std(rest, 0),
+            rest.mean(),
+            rest.min(0),
+            rest.shape,
+            isinstance(rest, np.ndarray),
+        )
+
+    check(f, (floats(9, 3, dtype=np.float64), np.arange(9) % 2))
+
+
+def test_selections_that_cannot_be_served():
+    program = Interpreted(lambda x: (x[x > 0] + x[x > 1]).max(), floats(2))
+    assert program(np.float32([2, -1])) == 4
+    with pytest.raises(InputError, match="same mask"):
+        program(np.float32([2, 0.5]))
+    with pytest.raises(InputError, match="empty selection"):
+        program(np.float32([-1, -1]))
+    for function in (
+        lambda x: x[x > 0],
+        lambda x: x[x > 0][0],
+        lambda x: x[x > 0] + x,
+        lambda x: x[x > 0].cumsum(),
+        lambda x: np.concatenate([x[x > 0], x]),
+    ):
+        with pytest.raises(tc.CompileError, match="no fixed shape"):
+            tc.trace(function, floats(4))
+
+
+@pytest.mark.parametrize("sizes", [(7, 3), (7, 4), (4, 7), (3, 6), (4, 4), (5, 1)])
+def test_convolution(sizes):
+    def f(a, v):
+        modes = ("full", "same", "valid")
+        return [slide(a, v, mode) for slide in (np.convolve, np.correlate) for mode in modes]
+
+    check(f, (floats(sizes[0]), floats(sizes[1], seed=1)), compiled=sizes == (7, 4))
+    check(f, (integers(sizes[0], dtype=np.int8), integers(sizes[1], seed=1)), compiled=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_numerics(dtype):
+    def f(x, holes):
+        return (
+            np.gradient(x, 0.5),
+            np.gradient(x[0]),
+            np.polyval([1, -2, 3], x),
+            np.trapezoid(x, x[:, 0], axis=0),
+            np.trapezoid(x[0], dx=0.25),
+            np.select([x > 2, x > 0], [x, 1], -1),
+            np.fliplr(np.flipud(x)),
+            [extreme(x) for extreme in (np.nanmean, np.nanmax, np.nanmin)],
+            [extreme(holes, 1) for extreme in (np.nanmean, np.nanmax, np.nanmin)],
+            max(range(4), key=lambda i: x[0, i]),
+        )
+
+    holes = np.float32([[1, np.nan, -3], [np.nan] * 3])
+    with pytest.warns(RuntimeWarning):
+        check(f, (integers(3, 4, dtype=dtype), holes), compiled=dtype == np.float32)
+
+
+def test_a_dynamic_size_that_shrinks_on_each_trip():
+    def f(x):
+        for _ in range(5):
+            x = x[1:] - x[:-1]
+        return x
+
+    check(f, (integers(20),), (integers(9),), (integers(3),), dynamic=LENGTH)
+
+
+def test_code_without_source_is_told_why_it_cannot_fill_an_array():
+    scope = {"np": np}
+    exec("def f(x):\n    y = np.zeros(3)\n    y[0] = x[0]\n    return y", scope)
+    with pytest.raises(tc.CompileError, match="no source text"):
+        tc.trace(scope["f"], floats(3))
+
+
+def test_python_ints_may_leave_int64_under_a_mask():
+    def f(seed, n):
+        text = seed
+        for _ in range(n):
+            seed = (seed * 25214903917 + 11) & ((1 << 48) - 1)
+        for _ in range(n):
+            text = (text * text - (text << 40) - 7) % 2**63
+        return seed, text
+
+    check(f, (7, 0), (7, 2), (-(2**62), 1000))
+    unmasked = Interpreted(lambda x: (x * x - 1) % 1000, 3)
+    with pytest.raises(InputError, match="left the range"):
+        unmasked(2**40)
+
+
+def test_a_function_given_to_python_on_the_command_line():
+    program = (
+        "import tensorc as tc\n"
+        "def f(x, n):\n"
+        "\tfor i in range(n): x += i\n"
+        "\treturn x\n"
+        "print(tc.compile(f, 1, 2)(1, 5))\n"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "extra"], capture_output=True, text=True)
+    assert done.stdout == "11\n", done.stderr
