@@ -13,7 +13,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
         # Only when needed: ml_dtypes 0.7 takes several times as long as NumPy to import.
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(name)
 
 

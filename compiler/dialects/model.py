@@ -14,7 +14,7 @@ from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import Builder, mlir_type
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, blaming
-from tensorc.dialects.shapes import DIM_NAMES
+from tensorc.dialects.shapes import DIM_NAMES, KERNEL
 from tensorc.dialects.types import Array, DType, TensorType
 from tensorc.runtime.signature import Parameter, Signature
 
@@ -30,8 +30,6 @@ SIGNATURE = "tc.signature"
 ARGUMENT_NAME = "tc.name"
 STATE = "tc.state"
 """An argument or result attribute: the persistent tensor that it reads or replaces."""
-KERNEL = "tc.kernel"
-"""A function attribute: this private function is one kernel."""
 RECIPES = "recipes"
 """A nested module with one function for each derived weight."""
 

@@ -33,6 +33,8 @@ DIM_NAMES = "tc.dims"
 """An argument attribute: a name for each axis. Dynamic axes with one name have one size."""
 IS_SIZE = "tc.size"
 """An argument attribute: this index is never negative."""
+KERNEL = "tc.kernel"
+"""A function attribute: this private function is one kernel."""
 
 MAX_TERMS = 32
 """An index expression with more terms than this is treated as an opaque value."""
@@ -186,7 +188,8 @@ class Shapes:
         if op is None:
             return self._argument_dim(value)
         dim = self._understood(op)
-        if dim is not None and _is_shallow(dim):
+        # A kernel restates the host's sizes, and its caller must be able to read them back.
+        if dim is not None and (_is_shallow(dim) or KERNEL in op.parent.attributes):
             return dim
         is_size = dim is not None and dims.is_nonnegative(dim) and not may_be_huge([dim])
         return Symbol("n", 0 if is_size else None, origin=(value, None)).expr

@@ -15,7 +15,7 @@ from tensorc.dialects.dims import Dim, Symbol
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Kind, Param
-from tensorc.dialects.shapes import IS_SIZE
+from tensorc.dialects.shapes import IS_SIZE, KERNEL
 from tensorc.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorc.passes.grouping import Group, find_groups
 
@@ -91,7 +91,7 @@ class _Outline:
         argument_types = [value.type for value in self._inputs]
         argument_types += [ir.IndexType.get()] * len(self._symbols)
         kernel = traversal.create_function("kernel", argument_types, attributes, private=True)
-        kernel.attributes[model.KERNEL] = ir.UnitAttr.get()
+        kernel.attributes[KERNEL] = ir.UnitAttr.get()
         with ir.InsertionPoint(traversal.body(kernel)):
             results = self._copy_ops(list(traversal.body(kernel).arguments))
         traversal.finish_function(kernel, results)

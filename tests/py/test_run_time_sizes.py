@@ -84,3 +84,18 @@ def test_sizes_derived_from_derived_sizes(step, count):
     for size in (0, 1, 13, 61):
         x = normal(size).round()
         np.testing.assert_array_equal(program(x, 2), function(x, 2))
+
+
+def test_a_size_behind_many_strided_windows():
+    strides = [2, 3, 2, 2, 3, 2, 2, 2, 2]
+
+    def body(b, weight, x):
+        for stride in strides:
+            window = {"window": [stride - 1], "strides": [stride], "dilations": [1]}
+            x = b.apply("neg", b.create("tc.reduce_window", [x], combiner="max", **window))
+        return [x]
+
+    x = wanted = normal(10000)
+    for stride in strides:
+        wanted = -np.lib.stride_tricks.sliding_window_view(wanted, stride - 1)[::stride].max(1)
+    np.testing.assert_array_equal(build_program(body, x, dynamic=ANY_LENGTH)(x)[0], wanted)
