@@ -43,6 +43,29 @@ def test_uses_that_agree_on_every_path_compile():
     )
 
 
+def test_an_infinite_start_beside_integers():
+    def f(prices):
+        lowest, highest, profit = float("inf"), -np.inf, 0
+        for price in prices:
+            lowest = min(lowest, price)
+            profit = max(profit, price - lowest)
+            if price > highest:
+                highest = price
+        return lowest, highest, profit
+
+    calls = [(integers(size, dtype=np.int32),) for size in (9, 1, 0)]
+    check(f, *calls, dynamic={0: {0: "n"}}, compare=assert_equal)
+
+    def highest(prices):
+        found = -np.inf
+        for price in prices:
+            if price > found:
+                found = price
+        return [found]
+
+    check(highest, *calls, dynamic={0: {0: "n"}}, compare=assert_equal)
+
+
 def _derived(x, y):
     return max(x[0], 0.1) * 3 * y[0]
 

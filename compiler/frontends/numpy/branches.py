@@ -240,7 +240,7 @@ class _Join:
                 first if forms.can_become(operands.form(0) if is_whole else second, first) else None
             )
         elif first and second:
-            form = forms.common(first, second)
+            form = forms.common(left, right)
         # A number stands for a whole array only as the start of what a loop accumulates.
         numbers = [side for side in (left, right) if operands.is_python(side)]
         if form is not None and form.shape and numbers and not self._loops:

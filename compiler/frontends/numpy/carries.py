@@ -425,6 +425,9 @@ class Loop:
             is_harmless = isinstance(slot.start, Number) and id(slot.start) not in ends
             if self._types.promoted or not is_harmless or not all(u(new) for u in slot.start.uses):
                 raise self._changing(slot.place, slot.form, form)
+            held = frozenset(x for x in mixing.rivals_of(slot.end) if x.form.kind == "scalar")
+            if held:
+                self._types.rivals[slot.place.key, slot.path] = held
         return {(slot.place.key, slot.path): form for slot, form in changed.items()}
 
     def _check_sharing(self, scope: Scope, began: int) -> None:

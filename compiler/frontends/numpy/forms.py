@@ -8,8 +8,8 @@ from mlir import ir
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import BOOL, F64, I64
-from tensorc.frontends.numpy import operands, session
-from tensorc.frontends.numpy.tracers import Array, Form, Number
+from tensorc.frontends.numpy import mixing, operands, session
+from tensorc.frontends.numpy.tracers import Array, Form, Number, Rival
 
 _PYTHON_ORDER = [BOOL, I64, F64]
 
@@ -57,8 +57,15 @@ def can_become(found: Form, wanted: Form) -> bool:
     return types.is_float(wanted.dtype) or np.can_cast(found.dtype, wanted.dtype)
 
 
-def common(left: Form, right: Form) -> Form | None:
+def common(one: Any, another: Any) -> Form | None:
     """A Python number takes the type of a NumPy value, as in `np.where`. Nothing else changes."""
+    left, right = operands.form_of(one), operands.form_of(another)
+    if left is None or right is None:
+        return None
+    # As in `best = max(best, x[i])` from -inf, a float may already stand for this integer type.
+    for mixed, form in ((one, right), (another, left)):
+        if form.kind == "scalar" and Rival(form) in mixing.rivals_of(mixed):
+            return operands.form(mixed)
     if left.kind == right.kind == "python":
         return max(left, right, key=lambda form: _PYTHON_ORDER.index(form.dtype))
     if "python" in (left.kind, right.kind):

@@ -117,8 +117,7 @@ def _pick(name: str, best: Any, other: Any) -> Any:
     if arithmetic.is_int(best) and arithmetic.is_int(other):
         return arithmetic.extreme(name, best, other)
     wins = operands.truth(other < best if name == "min" else other > best)
-    found = [operands.form_of(side) for side in (best, other)]
-    form = forms.common(found[0], found[1]) if found[0] and found[1] else None
+    form = forms.common(best, other)
     if isinstance(wins, bool) or form is None or form.kind == "array":
         return choose(wins, lambda: other, lambda: best)
     b, sides = session.builder(), (other, best)
