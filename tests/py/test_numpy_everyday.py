@@ -139,6 +139,15 @@ def test_python_ints_may_leave_int64_under_a_mask():
     with pytest.raises(InputError, match="left the range"):
         unmasked(2**40)
 
+    def used_on_two_paths(x, n):
+        square, count = x * x, 0
+        for _ in range(n):
+            count += square > 5
+        return count + (square > 5)
+
+    with pytest.raises(InputError, match="left the range"):
+        Interpreted(used_on_two_paths, 3, 1)(2**40, 0)
+
 
 def test_a_function_given_to_python_on_the_command_line():
     program = (

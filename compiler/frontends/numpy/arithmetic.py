@@ -65,7 +65,7 @@ def _checked(wrapped: Value, estimate: Value, span: Bounds = INT64) -> Number:
 
 
 def _overflows(*values: Any) -> list[Overflow]:
-    owed = (check for x in values if isinstance(x, Number) for check in x.overflows)
+    owed = (check for x in values if isinstance(x, Number) for check in x.owed_checks)
     return list({id(check): check for check in owed}.values())
 
 

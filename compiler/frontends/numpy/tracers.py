@@ -198,10 +198,16 @@ class Number(Tracer):
         self.updated_in: Scope | None = None
         """Where `+=` or the like was applied, which would have changed an array in place."""
         self.was_stretched = False
-        self.overflows: list[Overflow] = []
-        """The checks that an int owes. They wait for a use, as a mask needs only its low bits."""
         self.implies: list[tuple[Any, Bounds]] = []
         """For a comparison of ints: the bounds that they have whenever it is true."""
+        self.overflows: list[Overflow] = []
+        """The checks that an int needs. They wait for a use, as a mask takes only its low bits."""
+        self._checked_in: Scope | None = None
+
+    @property
+    def owed_checks(self) -> list[Overflow]:
+        is_checked = self._checked_in is not None and self._checked_in.is_open
+        return [] if is_checked else self.overflows
 
     def note_use(self, use: Use = lambda forms: False) -> None:
         if self.uses is not None:
@@ -216,12 +222,11 @@ class Number(Tracer):
     def peek(self) -> ir.Value:
         """`emit`, for a caller that notes the use itself."""
         low_bits = self.low_bits()
-        for wrapped, estimate, location in self.overflows:
+        for wrapped, estimate, location in self.owed_checks:
             with location:
                 composites.require_unwrapped(session.builder(), wrapped, estimate)
             session.current().overflow_checks += 1
-        if session.current().scope is self.scope:
-            self.overflows = []
+            self._checked_in = session.current().scope
         return low_bits
 
     def low_bits(self) -> ir.Value:
