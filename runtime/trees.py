@@ -86,9 +86,15 @@ def flatten(tree: Tree, value: Any, path: str, slots: list[Any]) -> None:
             flatten(item, value[position], f"{path}[{position}]", slots)
 
 
+def slots_of(tree: Tree) -> list[int]:
+    if "slot" in tree:
+        return [tree["slot"]]
+    return [slot for item in tree.get("items", ()) for slot in slots_of(item)]
+
+
 def is_static(tree: Tree) -> bool:
     """Whether an argument holds nothing that is read at run time, so that a call may omit it."""
-    return "slot" not in tree and all(is_static(item) for item in tree.get("items", ()))
+    return not slots_of(tree)
 
 
 def unflatten(tree: Tree, slots: Sequence[Any]) -> Any:

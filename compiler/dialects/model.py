@@ -16,6 +16,7 @@ from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, blaming
 from tensorc.dialects.shapes import DIM_NAMES, KERNEL
 from tensorc.dialects.types import Array, DType, TensorType
+from tensorc.runtime import trees
 from tensorc.runtime.signature import Parameter, Signature
 
 INLINE_LIMIT = 256
@@ -153,12 +154,24 @@ def set_signature(function: ir.Operation, signature: Signature) -> None:
     function.attributes[SIGNATURE] = ir.StringAttr.get(json.dumps(dataclasses.asdict(signature)))
 
 
+def _check_slots(signature: Signature, function: ir.Operation) -> None:
+    arguments = traversal.body(function).arguments
+    given = {x.arg_number for x in arguments if argument_state(x) is None}
+    read = {slot for parameter in signature.parameters for slot in trees.slots_of(parameter.tree)}
+    read.update(argument for argument, _ in signature.updates)
+    returned = {*trees.slots_of(signature.results), *(result for _, result in signature.updates)}
+    if read != given or not returned <= set(range(len(result_states(function)))):
+        raise InvalidOp(f"the slots in {SIGNATURE} are not the function's arguments and results")
+
+
 def signature_of(function: ir.Operation) -> Signature:
     """The recorded signature; without one, arrays in order and one result or a tuple."""
     if SIGNATURE in function.attributes:
         with blaming(function.location):
             try:
-                return Signature.from_json(json.loads(function.attributes[SIGNATURE].value))
+                signature = Signature.from_json(json.loads(function.attributes[SIGNATURE].value))
+                _check_slots(signature, function)
+                return signature
             except (ValueError, KeyError, TypeError, AttributeError) as problem:
                 raise InvalidOp(f"{SIGNATURE} is malformed: {problem!r}") from None
     block = traversal.body(function)

@@ -189,7 +189,8 @@ class Shapes:
             return self._argument_dim(value)
         dim = self._understood(op)
         # A kernel restates the host's sizes, and its caller must be able to read them back.
-        if dim is not None and (_is_shallow(dim) or KERNEL in op.parent.attributes):
+        is_restated = KERNEL in op.parent.attributes
+        if dim is not None and (is_restated or (_is_shallow(dim) and not _scales_huge_clamp(dim))):
             return dim
         is_size = dim is not None and dims.is_nonnegative(dim) and not may_be_huge([dim])
         return Symbol("n", 0 if is_size else None, origin=(value, None)).expr
@@ -197,7 +198,7 @@ class Shapes:
     def _understood(self, op: ir.Operation) -> Dim | None:
         if op.name in _ARITHMETIC:
             operands = list(map(self.dim, op.operands))
-            # From max(n, 0) we would prove that 3 * max(n, 0) is not negative, but it may wrap.
+            # The operands may have wrapped, and then their order is not the one we would prove.
             if op.name in ("tc.min", "tc.max") and may_be_huge(operands):
                 return None
             return _ARITHMETIC[op.name](*operands)
@@ -237,6 +238,16 @@ class Shapes:
 def may_be_huge(sizes: Iterable[Dim]) -> bool:
     """Whether scalars that only run time knows can take a product past `MAX_ELEMENTS`."""
     return math.prod(max(1, *map(abs, _interval(size))) for size in sizes) > types.MAX_ELEMENTS
+
+
+def _scales_huge_clamp(dim: Dim) -> bool:
+    """Whether `dim` is like 3 * max(n, 0), which we would prove not negative though it wraps."""
+    return any(
+        isinstance(atom, dims.Compound) and atom.operator != "//" and may_be_huge([atom.expr])
+        for monomial, coefficient in dims.terms(dim).items()
+        if abs(coefficient) > 1 or len(monomial) > 1
+        for atom in monomial
+    )
 
 
 def _interval(dim: Dim) -> tuple[int, int]:

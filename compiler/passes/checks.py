@@ -13,6 +13,7 @@ from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import blaming
 from tensorc.dialects.generics import Generic
+from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Condition, Needs
 from tensorc.dialects.shapes import Shapes, may_be_huge
@@ -32,13 +33,17 @@ def insert_checks(function: ir.Operation) -> None:
 def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:
     needs = Needs()
     if op.name in OPS:
-        inferred = shapes.infer(shapes.node(op), needs)
+        node = shapes.node(op)
+        inferred = shapes.infer(node, needs)
+        if needs.conditions and "starts" in node.params:
+            _region_does_not_wrap(shapes, node, needs)
         if isinstance(inferred, TensorType):
             needs.same_shape(shapes.shape(op.result), inferred.shape, "a type states other sizes")
             if all(inferred.shape != shapes.shape(operand) for operand in op.operands):
                 _stays_countable(inferred.shape, needs)
     elif op.name == "linalg.generic":
         _operands_cover_loops(shapes, Generic(op), needs)
+        _extracts_have_elements(shapes, Generic(op), needs)
     elif op.name == "scf.for":
         step = shapes.dim(op.operands[2])
         needs.nonnegative(step - 1, "a loop's step must be positive, got {}", step)
@@ -59,6 +64,25 @@ def _stays_countable(shape: dims.Shape, needs: Needs) -> None:
     for size in shape if may_be_huge(shape) else ():
         needs.nonnegative(room - size, "a size of {} gives more than 2**56 elements", size)
         room //= dims.maximum(size, 1)
+
+
+def _region_does_not_wrap(shapes: Shapes, node: Node, needs: Needs) -> None:
+    """The type rule checks a region's last index, which a huge start or count could overflow."""
+    counts = shapes.shape(node.inputs[1]) if node.name == "tc.update" else node["shape"]
+    axes = zip(node["starts"], counts, node["steps"], shapes.shape(node.inputs[0]), strict=True)
+    for start, count, step, size in axes:
+        if count != 1 and (may_be_huge([start]) or may_be_huge([count, step])):
+            message = "{} elements from index {} do not fit an axis of size {}"
+            for margin in (size - 1 - start, (size - 1 - start) // step + 1 - count):
+                needs.nonnegative(dims.maximum(margin, -count), message, count, start, size)
+
+
+def _extracts_have_elements(shapes: Shapes, generic: Generic, needs: Needs) -> None:
+    """`tensor.extract` clamps its index, which needs something to clamp it to."""
+    is_idle = -dims.product(generic.extents(shapes))
+    for op in traversal.operations(generic.body):
+        for size in shapes.shape(op.operands[0]) if op.name == "tensor.extract" else ():
+            needs.nonnegative(dims.maximum(size - 1, is_idle), "cannot index an empty axis")
 
 
 def _operands_cover_loops(shapes: Shapes, generic: Generic, needs: Needs) -> None:

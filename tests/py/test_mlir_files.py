@@ -176,6 +176,54 @@ func.func @main(%x: !t, %n: index, %first: i1) -> tensor<8x4xf32> {
         program(x, 2, True)
 
 
+def test_indices_that_would_wrap_or_have_no_element(compile_text):
+    program = compile_text("""
+!t = tensor<?xf32>
+func.func @from(%x: !t, %n: index) -> tensor<9xf32> {
+  %r = tensor.extract_slice %x[%n] [9] [1] : !t to tensor<9xf32>
+  return %r : tensor<9xf32>
+}
+func.func @strided(%x: !t, %n: index) -> !t {
+  %r = tensor.extract_slice %x[0] [%n] [1099511627776] : !t to !t
+  return %r : !t
+}
+func.func @clamped(%x: tensor<12xf32>, %n: index) -> tensor<1xf32> {
+  %c0 = arith.constant 0 : index
+  %c3 = arith.constant 3 : index
+  %0 = arith.maxsi %n, %c0 : index
+  %1 = arith.muli %0, %c3 : index
+  %2 = arith.minsi %1, %c3 : index
+  %r = tensor.extract_slice %x[%2] [1] [1] : tensor<12xf32> to tensor<1xf32>
+  return %r : tensor<1xf32>
+}
+func.func @pick(%x: !t, %n: index) -> tensor<f32> {
+  %empty = tensor.empty() : tensor<f32>
+  %r = linalg.generic {indexing_maps = [affine_map<() -> ()>], iterator_types = []}
+      outs(%empty : tensor<f32>) {
+  ^bb0(%unused: f32):
+    %element = tensor.extract %x[%n] : !t
+    linalg.yield %element : f32
+  } -> tensor<f32>
+  return %r : tensor<f32>
+}""")
+    x = normal(12)
+    for name, wanted, refused in [
+        ("from", x[1:10], (x[:5], 2**63 - 1)),
+        ("strided", x[:1], (x, 2**24 + 1)),
+        ("clamped", x[3:4], (x, 2**62 + 2**45)),
+        ("pick", x[1], (x[:0], 0)),
+    ]:
+        np.testing.assert_array_equal(program.entry(name)(x, 1), wanted)
+        with pytest.raises(InputError, match="index"):
+            program.entry(name)(*refused)
+
+
+def test_a_signature_that_an_edit_left_behind(compile_text):
+    text = str(tc.trace(lambda x: -x, normal(3)))
+    with pytest.raises(tc.CompileError, match="not the function's arguments"):
+        compile_text(text.replace("@main(", "@main(%added: tensor<3xf32>, "))
+
+
 def test_scalars_and_branches_in_the_host_function(compile_text):
     program = compile_text("""
 func.func @collatz(%start: i64) -> i64 {
