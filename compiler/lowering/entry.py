@@ -3,6 +3,7 @@
 A failed check returns from the middle of loops, so control flow is emitted as `cf` blocks.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +24,8 @@ from tensorc.lowering.targets import Target
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 
 _MAX_BYTES = 2.0**60
+MAX_INLINED_LAUNCHES = 100
+"""In one block. LLVM's time grows faster than the length of the function that it inlines into."""
 
 
 @dataclass
@@ -50,6 +53,8 @@ class EntryLowering:
         self._scalars: dict[ir.Value, Num] = {}
         self._variables: dict[ir.Value, Pointer] = {}
         self._pointers: dict[Buffer, Pointer] = {}
+        calls = (op for op in traversal.walk(source) if op.name == "func.call")
+        self._launch_counts = Counter(call.block for call in calls)
         ranks = [len(spec.shape) for spec in (*entry.arguments, *entry.results)]
         self._records = [sum(ranks[:n]) + n for n in range(len(ranks))]
         """Where each tensor's pointer stands among the call's words."""
@@ -302,7 +307,10 @@ class EntryLowering:
             operands += [self._index(size).value for static, size in sizes if static is None]
         operands += [output.value for output in outputs]
         launcher = self._tables.launchers[call.attributes["callee"].value]
-        status = Num(emitting.call(launcher, operands, [word_type()]).result)
+        launch = emitting.call(launcher, operands, [word_type()])
+        if self._launch_counts[call.block] > MAX_INLINED_LAUNCHES:
+            launch.attributes["no_inline"] = ir.UnitAttr.get()
+        status = Num(launch.result)
         self._return_if(status.differs(Status.OK), status)
 
     def _finish(self, op: ir.Operation) -> None:

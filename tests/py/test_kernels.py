@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from building import assert_close, build_program, normal
+from building import assert_close, build_model, build_program, normal
 
+from tensorc import pipeline
 from tensorc.dialects import composites, types
+from tensorc.dialects.context import mlir_context
+from tensorc.lowering import llvm
 from tensorc.lowering.targets import TARGETS
-from tensorc.runtime import DeviceError, machine
+from tensorc.runtime import DeviceError, Program, machine
 
 RUNNABLE = [name for name, target in TARGETS.items() if machine.obstacle(target.variant) is None]
 
@@ -224,3 +227,22 @@ def test_other_cpus_compile_and_refuse_to_run_here(target):
 
     with pytest.raises(DeviceError, match=target):
         build_program(body, x, target=target)(x)
+
+
+def test_a_long_run_of_kernels_is_not_inlined():
+    def body(b, weight, x):
+        for _ in range(120):
+            x = b.sub(x, b.flip(b.reduce("min", x, [0], keepdims=True), [1]))
+            x = b.transpose(x, [1, 0])
+        return [x]
+
+    x = wanted = np.arange(12, dtype=np.int32).reshape(3, 4) ** 3 % 11
+    for _ in range(120):
+        wanted = (wanted - wanted.min(0)[::-1]).T
+    with mlir_context():
+        model = build_model(body, x)
+        for name in ("tc-fuse", "tc-lower-to-linalg", "tc-lower-to-cpu"):
+            pipeline.run_pass(name, model.module, pipeline.Options())
+        program = Program(pipeline.build(model, pipeline.Options()))
+        assert "noinline" in llvm.llvm_ir(model.module)
+    np.testing.assert_array_equal(program(x)[0], wanted)
