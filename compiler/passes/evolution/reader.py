@@ -236,6 +236,10 @@ class Reader:
         if predicate == _NE or right != 0:
             body.checks.append(self._flag(holds))
             return
+        larger = traversal.defining_op(test.operands[0])
+        if predicate == _SGE and larger is not None and larger.name == "arith.maxsi":
+            # Either side will do, and it is understood even where the maximum is too large to be.
+            left = next(filter(body.loop.moves, map(self.shapes.dim, larger.operands)), left)
         margins = {_EQ: [left, -left], _SGE: [left], _SGT: [left, left - 1]}
         margins |= {_SLE: [-left], _SLT: [-left - 1]}
         body.conditions.require(*(self._margin(x, body) for x in margins[predicate]))
