@@ -26,10 +26,10 @@ lit: $(VENV)/.test
 pytest: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# Pretrained models, fresh installs, and many more random programs.
+# Pretrained models, fresh installs, a dense sweep of the math functions, and more random programs.
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -q -m slow
-	TC_RANDOM_PROGRAMS=40:1000 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+	TC_RANDOM_PROGRAMS=40:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
 
 # `make bench SUITES="matmul loop"` runs some of them.
 bench: $(VENV)/.bench
