@@ -150,7 +150,10 @@ class Emitter:
             case "tc.neg" | "tc.cast":
                 return sizes[0]
             case "tc.mul":
-                return b.add(b.mul(*sizes), self._floor)
+                # Each error times the other factor, and the product of the two errors.
+                x, y = (b.apply("abs", self._wide(arg)[0]) for arg in term.args)
+                y = b.add(y, b.mul(sizes[1], self._floats.unit))
+                return b.add(b.add(b.mul(sizes[0], y), b.mul(x, sizes[1])), self._floor)
             case "tc.div":
                 divisor = b.apply("abs", self._wide(term.args[1])[0])
                 return b.add(b.mul(b.div(sizes[0], divisor), b.div(sizes[1], divisor)), self._floor)
