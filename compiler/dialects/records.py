@@ -68,7 +68,9 @@ class Needs:
 
     def nonnegative(self, value: Dim, message: str, *shown: Dim) -> None:
         if not dims.is_nonnegative(value):
-            self._defer(Condition(value, False, message, shown), isinstance(value, int))
+            # A symbolic index into an empty axis is no fault in a loop that never runs.
+            is_known = all(isinstance(dim, int) for dim in (value, *shown))
+            self._defer(Condition(value, False, message, shown), is_known)
 
     def sizes(self, shape: Shape) -> None:
         for size in shape:

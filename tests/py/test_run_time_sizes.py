@@ -99,3 +99,17 @@ def test_a_size_behind_many_strided_windows():
     for stride in strides:
         wanted = -np.lib.stride_tricks.sliding_window_view(wanted, stride - 1)[::stride].max(1)
     np.testing.assert_array_equal(build_program(body, x, dynamic=ANY_LENGTH)(x)[0], wanted)
+
+
+def test_a_loop_over_an_empty_axis_fails_only_if_it_runs():
+    def body(b, _, x, n):
+        def trip(row, totals):
+            return [b.apply("max", totals[0], b.narrow(x, 0, row, 1))]
+
+        return b.for_loop(0, b.dim(n), 1, [b.full((1, 3), 7, b.dtype(x))], trip)
+
+    x = np.zeros((0, 3), np.float32)
+    program = build_program(body, x, 0)
+    np.testing.assert_array_equal(program(x, 0)[0], [[7, 7, 7]])
+    with pytest.raises(InputError, match="index 0 is out of range for an axis of size 0"):
+        program(x, 1)
