@@ -92,9 +92,11 @@ def _small_constant(b: Builder, value: Value) -> Array | None:
 @RULES.on(*COMPUTED)
 def skip_empty_work(b: Builder, node: Node) -> Value | None:
     if node.name == "tc.update":
-        return node.inputs[0] if 0 in b.shape(node.inputs[1]) else None
+        return node.inputs[0] if any(0 in b.shape(x) for x in node.inputs) else None
     shape = b.shape(node.result)
-    return b.empty(shape, b.dtype(node.result)) if 0 in shape else None
+    # A slice of nothing either is empty, or follows a check that fails.
+    is_void = 0 in shape or (node.name == "tc.slice" and 0 in b.shape(node.inputs[0]))
+    return b.empty(shape, b.dtype(node.result)) if is_void else None
 
 
 @RULES.on(*COMPUTED)
