@@ -29,3 +29,5 @@ for name in ("HOME", "XDG_CACHE_HOME", "PYTHONPATH", "OMP_NUM_THREADS"):
 
 config.substitutions.append((r"\bFileCheck\b", "filecheck"))
 config.substitutions.append(("%python", f'"{sys.executable}"'))
+# Ours are applied before lit's own, which do not quote a path that has spaces.
+config.substitutions.append((r"%s\b", '"%s"'))
