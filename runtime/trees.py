@@ -24,6 +24,9 @@ Tree = dict[str, Any]
 
 MAX_DEPTH = 64
 
+OMITTED = object()
+"""Stands for a compiled-in value that a caller does not repeat."""
+
 
 def describe(value: object, leaf: Callable[[Any, str], Tree], path: str, depth: int = 0) -> Tree:
     """The tree of `value`. `leaf` describes whatever is no tuple, list or mapping."""
@@ -70,7 +73,7 @@ def flatten(tree: Tree, value: Any, path: str, slots: list[Any]) -> None:
     if "slot" in tree:
         slots[tree["slot"]] = value
     elif kind == "static":
-        if fingerprint(value) != tree["fingerprint"]:
+        if value is not OMITTED and fingerprint(value) != tree["fingerprint"]:
             raise InputError(
                 f"{path} was compiled in as {tree['fingerprint']}, got {fingerprint(value)}"
             )

@@ -7,7 +7,6 @@ import sys
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -120,21 +119,11 @@ def _read_inputs(
     return values
 
 
-@dataclass(frozen=True, repr=False)
-class _CompiledIn:
-    """Stands for a static value, which the command line has no need to repeat."""
-
-    fingerprint: str
-
-    def __repr__(self) -> str:
-        return self.fingerprint
-
-
 def _nest(tree: trees.Tree, values: Mapping[int, Any]) -> Any:
     if "slot" in tree:
         return values[tree["slot"]]
     if tree["kind"] == "static":
-        return _CompiledIn(tree["fingerprint"])
+        return trees.OMITTED
     items = [_nest(item, values) for item in tree["items"]]
     return dict(zip(tree["keys"], items, strict=True)) if tree["kind"] == "dict" else items
 

@@ -224,7 +224,7 @@ def test_unsupported_functions_are_listed_together():
 
     with pytest.raises(tc.CompileError) as caught:
         Interpreted(f, floats(3))
-    listed = re.findall(r"([\w.]+) \(\S+:\d+:\d+\)", str(caught.value))
+    listed = re.findall(r"([\w.]+) \(.+?:\d+:\d+\)", str(caught.value))
     assert listed == ["np.sort", "np.linalg.inv", "np.median", "ndarray.argsort"]
 
 
