@@ -14,9 +14,9 @@ from tensorc.dialects.builder import Builder, Operand, Value, broadcast_shapes
 from tensorc.dialects.diagnostics import LocatedError
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
+from tensorc.dialects.ops.movement import OUT_OF_RANGE
 from tensorc.dialects.types import I64
 
-OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 INT_OVERFLOW = "Python int arithmetic left the range of int64; use NumPy integers to wrap"
 
 

@@ -8,6 +8,7 @@ is folded if it is no larger than `FOLDING_CAP` or than the weights that it come
 """
 
 import hashlib
+import math
 
 from mlir import ir
 
@@ -56,10 +57,7 @@ def known_values(function: ir.Operation) -> set[Value]:
 
 
 def _element_count(value: Value) -> int:
-    count = 1
-    for size in value.type.shape:
-        count *= size
-    return count
+    return int(math.prod(value.type.shape))
 
 
 class Recipes:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Ints = tuple[int, ...]
 
+OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+
 
 def _infer_reshape(needs: Needs, x: TensorType, shape: Shape) -> TensorType:
     needs.sizes(shape)
@@ -135,12 +137,11 @@ def _check_region(needs: Needs, x: TensorType, starts: Shape, shape: Shape, step
     needs.that(complete, f"a region of {x} needs {x.rank} starts, sizes and steps")
     needs.that(all(step > 0 for step in steps), f"steps must be positive, got {list(steps)}")
     needs.sizes(shape)
-    message = "index {} is out of range for an axis of size {}"
     for start, count, step, size in zip(starts, shape, steps, x.shape, strict=True):
         # An empty region reads nothing, wherever it starts.
         last = start + (dims.when_nonzero(count) - 1) * step
         for index, margin in ((start, start), (last, size - 1 - last)):
-            needs.nonnegative(dims.maximum(margin, -count), message, index, size)
+            needs.nonnegative(dims.maximum(margin, -count), OUT_OF_RANGE, index, size)
 
 
 def _region(starts: Ints, shape: Ints, steps: Ints) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Value
 from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.ops.movement import OUT_OF_RANGE
 from tensorc.dialects.types import BOOL, DType
 from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements
@@ -106,7 +107,7 @@ def _resolve(array: Array, key: Any) -> _Index:
         else:
             position = operands.dim(item)
             if is_static([position, size]) and not dims.is_within(position + size, 2 * size):
-                raise IndexError(composites.OUT_OF_RANGE.format(position, size))
+                raise IndexError(OUT_OF_RANGE.format(position, size))
             spans.append((composites.wrapped_position(b, position, size), 1, 1))
     starts, sizes = (tuple(span[n] for span in spans) for n in (0, 1))
     steps = tuple(abs(step) for _, _, step in spans)
