@@ -33,6 +33,7 @@ _SAFETENSORS_DTYPES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
+DTYPE_NAMES = frozenset(_SAFETENSORS_DTYPES)
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -43,6 +44,15 @@ def code_name(variant: Variant) -> str:
 
 def support_name(variant: Variant) -> str:
     return f"support/{variant.target}"
+
+
+def device_name(variant: Variant) -> str:
+    return f"device/{variant.target}"
+
+
+def _library_names(variant: Variant) -> list[str]:
+    names = [code_name(variant), support_name(variant)]
+    return names if variant.platform == "cpu" else [*names, device_name(variant)]
 
 
 def _weight_name(spec: TensorSpec) -> str:
@@ -144,7 +154,7 @@ class Artifact:
             )
         self._check_layout()
         self.manifest = Manifest.from_json(metadata["tensorc.manifest"])
-        names = [name(v) for v in self.manifest.variants for name in (code_name, support_name)]
+        names = [name for variant in self.manifest.variants for name in _library_names(variant)]
         self.libraries = {name: self._tensor(name).tobytes() for name in names}
         if _checksum(metadata["tensorc.manifest"], self.libraries) != metadata["tensorc.checksum"]:
             raise self._damaged("its manifest or code does not match its checksum")

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from tensorc.runtime import trees
 from tensorc.runtime.arrays import as_array
+from tensorc.runtime.artifact import DTYPE_NAMES
 from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 from tensorc.runtime.native import NativeCode
@@ -42,9 +43,8 @@ class Call:
         self._state = state
         self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in entry.arguments]
         self._results = [(spec, spec.numpy_dtype, _small_shape(spec)) for spec in entry.results]
-        self._is_stateful = any(s.state is not None for s in (*entry.arguments, *entry.results))
-        slots = [p.tree.get("slot") if p.positional else None for p in entry.signature.parameters]
-        self._is_flat = slots == list(range(len(entry.arguments)))
+        self._is_stateful = entry.is_stateful
+        self._is_flat = entry.is_flat
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count = len(self._arguments)
@@ -54,7 +54,7 @@ class Call:
         inputs = []
         for leaf, (spec, dtype, rank) in zip(leaves, self._arguments, strict=True):
             if type(leaf) is not np.ndarray or leaf.dtype != dtype or leaf.ndim != rank:
-                leaf = self._state.tensors[spec.state] if spec.state else _convert(leaf, spec)
+                leaf = self._state.tensors[spec.state] if spec.state else convert(leaf, spec)
             flags = leaf.flags
             if not (flags.c_contiguous and flags.aligned):
                 leaf = _dense_copy(leaf, spec)
@@ -102,19 +102,28 @@ class Call:
         """The inputs that the source changes in place, each with the slot of its new content."""
         updated = []
         for argument, result in self._signature.updates:
-            name = self._arguments[argument][0].name
+            own = self._arguments[argument][0]
+            name = own.name
             destination = as_array(leaves[argument], name)
             if not destination.flags.writeable or isinstance(leaves[argument], np.generic):
-                raise InputError(f"input {name} is updated in place, so it must be writable")
+                raise not_writable(own)
             for slot, (spec, _, _) in enumerate(self._arguments):
                 is_other_array = slot != argument and hasattr(leaves[slot], "__dlpack__")
                 if is_other_array and np.shares_memory(destination, as_array(leaves[slot], name)):
-                    raise InputError(
-                        f"input {name} is updated in place and shares memory with {spec.name}; "
-                        "pass a copy of one"
-                    )
+                    raise shares_memory(own, spec)
             updated.append((destination, result))
         return updated
+
+
+def not_writable(updated: TensorSpec) -> InputError:
+    return InputError(f"input {updated.name} is updated in place, so it must be writable")
+
+
+def shares_memory(updated: TensorSpec, other: TensorSpec) -> InputError:
+    return InputError(
+        f"input {updated.name} is updated in place and shares memory with {other.name}; "
+        "pass a copy of one"
+    )
 
 
 def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
@@ -131,15 +140,27 @@ def _dense_copy(value: Array, spec: TensorSpec) -> Array:
         raise DeviceError(f"there is no memory for a dense copy of input {spec.name}") from None
 
 
-def _convert(value: Any, spec: TensorSpec) -> Array:
+def convert(value: Any, spec: TensorSpec) -> Array:
     dtype = spec.numpy_dtype
     if not spec.shape and isinstance(value, int | float | np.integer):
         return _convert_number(value, spec)
     found = as_array(value, spec.name)
-    if found.dtype.newbyteorder("=") != dtype or found.ndim != len(spec.shape):
-        described = TensorSpec("", found.dtype.name, list(found.shape))
-        raise InputError(f"input {spec.name} must be {spec}, got {described}")
+    check_type(found.dtype, found.shape, spec)
     return found.astype(dtype, copy=False)
+
+
+def check_type(dtype: np.dtype[Any], shape: tuple[int, ...], spec: TensorSpec) -> None:
+    if dtype.newbyteorder("=") != spec.numpy_dtype or len(shape) != len(spec.shape):
+        described = TensorSpec("", dtype.name, list(shape))
+        raise InputError(f"input {spec.name} must be {spec}, got {described}")
+
+
+def native_array(value: Any) -> Array:
+    """`value` in this machine's byte order, if programs can take it."""
+    found = as_array(value, "for to_device")
+    if found.dtype.name not in DTYPE_NAMES:
+        raise InputError(f"no program takes an array of {found.dtype}")
+    return found.astype(found.dtype.newbyteorder("="), copy=False)
 
 
 def _convert_number(number: Any, spec: TensorSpec) -> Array:

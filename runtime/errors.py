@@ -14,4 +14,4 @@ class ArtifactError(Error):
 
 
 class DeviceError(Error):
-    """The machine cannot run the program: a missing CPU feature, or too little memory."""
+    """The machine cannot run the program: a missing CPU feature or GPU, or too little memory."""

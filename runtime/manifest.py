@@ -41,6 +41,16 @@ class EntryPoint:
     results: list[TensorSpec]
     signature: Signature
 
+    @property
+    def is_stateful(self) -> bool:
+        return any(spec.state is not None for spec in (*self.arguments, *self.results))
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the positional parameters are the arguments, in order."""
+        slots = [p.tree.get("slot") if p.positional else None for p in self.signature.parameters]
+        return slots == list(range(len(self.arguments)))
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -48,7 +58,15 @@ class Variant:
 
     target: str
     machine: str
+    """The host's, for a GPU too."""
     features: list[str]
+    kernels: list[str] = field(default_factory=list)
+    """On a GPU: the names in the device code, which launches refer to by position."""
+
+    @property
+    def platform(self) -> str:
+        """One of cpu, cuda and rocm."""
+        return self.target.partition(":")[0]
 
 
 @dataclass(frozen=True)

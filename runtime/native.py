@@ -14,11 +14,11 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import artifact as artifacts
-from tensorc.runtime import machine
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.errors import DeviceError, Error, InputError
+from tensorc.runtime.manifest import Manifest, Variant
 
-_CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
+CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
 _OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
 
 
@@ -35,10 +35,16 @@ class _Context(ctypes.Structure):
     )
 
 
+def failed_check(manifest: Manifest, context: int) -> str:
+    fields = _Context.from_address(context)
+    # Messages are format strings in which users' text has its braces doubled.
+    return manifest.checks[int(fields.failed_check)].format(*fields.shown)
+
+
 _library_numbers = itertools.count()
 
 
-def _open_library(code: bytes) -> ctypes.CDLL:
+def open_library(code: bytes) -> ctypes.CDLL:
     """Load a shared library from memory."""
     # The loader would answer a path that it has seen with the library that it found there then,
     # and descriptors are reused. So each load spells the path in its own way.
@@ -55,7 +61,7 @@ def _open_library(code: bytes) -> ctypes.CDLL:
 @functools.cache
 def _support_library(code: bytes) -> ctypes.CDLL:
     """Never unloaded, and shared by programs with equal copies, so that there is one pool."""
-    library = _open_library(code)
+    library = open_library(code)
     library.tc_create_context.restype = ctypes.c_void_p
     library.tc_create_context.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
     for release in (library.tc_destroy_context, library.tc_release):
@@ -70,12 +76,11 @@ def _unload(support: ctypes.CDLL, code: ctypes.CDLL, idle: list[int]) -> None:
 
 
 class NativeCode:
-    def __init__(self, artifact: Artifact, threads: int) -> None:
-        variant = machine.choose_variant(artifact.manifest.variants)
+    def __init__(self, artifact: Artifact, variant: Variant, threads: int) -> None:
         self._artifact = artifact
         self._threads = threads
         self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
-        self._code = _open_library(artifact.libraries[artifacts.code_name(variant)])
+        self._code = open_library(artifact.libraries[artifacts.code_name(variant)])
         self._weights = np.array([weight.ctypes.data for weight in artifact.weights], np.uintp)
         self._idle: list[int] = []
         # At exit, a daemon thread may still be inside the code.
@@ -96,7 +101,7 @@ class NativeCode:
         try:
             status = function(context, tensors)
             if status:
-                raise self._error(status, _Context.from_address(context))
+                raise self._error(status, context)
         finally:
             self._idle.append(context)
 
@@ -116,11 +121,9 @@ class NativeCode:
             raise DeviceError(_OUT_OF_MEMORY_MESSAGE)
         return int(context)
 
-    def _error(self, status: int, context: _Context) -> Error:
-        if status == _CHECK_FAILED:
-            # Messages are format strings in which users' text has its braces doubled.
-            message = self._artifact.manifest.checks[context.failed_check]
-            return InputError(message.format(*context.shown))
+    def _error(self, status: int, context: int) -> Error:
+        if status == CHECK_FAILED:
+            return InputError(failed_check(self._artifact.manifest, context))
         if status == _OUT_OF_MEMORY:
             return DeviceError(_OUT_OF_MEMORY_MESSAGE)
         return Error("the call was cancelled")

@@ -2,13 +2,16 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from tensorc.runtime import machine
+from tensorc.runtime import gpu_calls, machine
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.calls import Call, State
+from tensorc.runtime.calls import Call, State, native_array
 from tensorc.runtime.errors import InputError
+from tensorc.runtime.gpu_calls import GpuCall
+from tensorc.runtime.gpu_code import GpuCode
 from tensorc.runtime.manifest import Manifest
 from tensorc.runtime.native import NativeCode
 
@@ -16,12 +19,18 @@ from tensorc.runtime.native import NativeCode
 class Program:
     """Call it as its source would be called, from any number of threads.
 
-    Made by `tensorc.compile` and `load`, not directly.
+    Made by `tensorc.compile` and `load`, not directly. `driver` is the path of a library to use in
+    place of the system's GPU driver.
     """
 
-    def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
+    def __init__(
+        self, artifact: Artifact, threads: int | None = None, driver: str | None = None
+    ) -> None:
         self._artifact = artifact
         self._threads = checked_threads(threads)
+        self._driver = driver
+        self._loading = threading.Lock()
+        self._loaded: tuple[NativeCode | GpuCode, dict[str, Call | GpuCall]] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._main(*args, **kwargs)
@@ -31,6 +40,13 @@ class Program:
         if name not in self._calls:
             raise InputError(f"the program has no entry point {name!r}; it has {list(self._calls)}")
         return self._calls[name]
+
+    def to_device(self, array: Any) -> Any:
+        """A copy of `array` where the program runs: a `DeviceArray`, or NumPy's for a CPU."""
+        code, _ = self._load()
+        if isinstance(code, GpuCode):
+            return gpu_calls.to_device(code, array)
+        return native_array(array).copy()
 
     @property
     def remarks(self) -> list[str]:
@@ -45,15 +61,28 @@ class Program:
     def _manifest(self) -> Manifest:
         return self._artifact.manifest
 
-    @functools.cached_property
-    def _calls(self) -> dict[str, Call]:
-        # Not before the first call, so that a program for another machine can still be saved.
-        code = NativeCode(self._artifact, self._threads)
-        state = State(self._manifest.entry_points)
-        return {entry.name: Call(entry, code, state) for entry in self._manifest.entry_points}
+    def _load(self) -> tuple[NativeCode | GpuCode, dict[str, Call | GpuCall]]:
+        """Not before the first use, so that a program for another machine can still be saved."""
+        if self._loaded is None:
+            with self._loading:
+                self._loaded = self._loaded or self._open()
+        return self._loaded
+
+    def _open(self) -> tuple[NativeCode | GpuCode, dict[str, Call | GpuCall]]:
+        entries = self._manifest.entry_points
+        variant = machine.choose_variant(self._manifest.variants)
+        if variant.platform != "cpu":
+            gpu_code = GpuCode(self._artifact, variant, self._driver)
+            return gpu_code, {entry.name: GpuCall(entry, gpu_code) for entry in entries}
+        code, state = NativeCode(self._artifact, variant, self._threads), State(entries)
+        return code, {entry.name: Call(entry, code, state) for entry in entries}
+
+    @property
+    def _calls(self) -> dict[str, Call | GpuCall]:
+        return self._load()[1]
 
     @functools.cached_property
-    def _main(self) -> Call:
+    def _main(self) -> Call | GpuCall:
         return self._calls.get("main") or next(iter(self._calls.values()))
 
 

@@ -10,7 +10,7 @@
 
 typedef struct tc_context tc_context;
 
-enum tc_status { TC_OK, TC_CHECK_FAILED, TC_OUT_OF_MEMORY, TC_CANCELLED };
+enum tc_status { TC_OK, TC_CHECK_FAILED, TC_OUT_OF_MEMORY, TC_CANCELLED, TC_DEVICE_FAILED };
 
 /* A block of the arena. It grows to the largest size asked of it, and keeps no content then. */
 typedef struct {
@@ -21,6 +21,15 @@ typedef struct {
 /* One task of a kernel. `scratch` belongs to the thread that runs it. */
 typedef void (*tc_task)(const void *arguments, int64_t task, void *scratch);
 
+/* One launch of a GPU kernel, in one dimension. Each of its parameters is one word. */
+typedef struct {
+  int64_t kernel; /* in the variant's `kernels` */
+  int64_t blocks, threads, shared_bytes, argument_count;
+  int64_t arguments[];
+} tc_grid;
+
+/* On a GPU, pointers are the device's unless said otherwise, and work happens in the order in which
+ * it is asked for, but perhaps later. */
 typedef struct {
   /* Null when memory runs out. */
   void *(*reserve)(tc_context *, tc_slot *, int64_t bytes);
@@ -30,6 +39,12 @@ typedef struct {
   /* Runs tasks 0 to count - 1, in any order, and returns a status. */
   int64_t (*launch)(tc_context *, tc_task, const void *arguments, int64_t count,
                     int64_t scratch_bytes);
+  /* The rest is for GPUs, which have no `launch`. No blocks is no work. */
+  int64_t (*launch_grid)(tc_context *, const tc_grid *);
+  /* One element, of 1, 2, 4 or 8 bytes, from host memory that may change after the call. */
+  void (*upload)(tc_context *, void *to, const void *from, int64_t bytes);
+  /* One element to host memory. Waits for all earlier work, and returns a status. */
+  int64_t (*download)(tc_context *, void *to, const void *from, int64_t bytes);
 } tc_device;
 
 /* What one call works with. Calls that overlap in time need a context each. */
@@ -46,7 +61,10 @@ struct tc_context {
 };
 
 /* `tensors` holds, for each argument and then each result, a pointer to dense row-major data and
- * then its sizes. A result whose pointer is null is allocated by the call. */
+ * then its sizes. A result whose pointer is null is allocated by the call.
+ *
+ * On a GPU, arguments and results of rank 0 are in host memory, and the caller provides it. All
+ * others, and all weights, are in device memory that is aligned to 16 bytes. */
 typedef int64_t (*tc_entry)(tc_context *, int64_t *tensors);
 
 /* The support library's own entry points. A context is null when memory runs out. */

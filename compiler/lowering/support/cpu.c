@@ -38,7 +38,8 @@ static int64_t launch(tc_context *context, tc_task run, const void *arguments, i
   return TC_OK;
 }
 
-static const tc_device cpu = {reserve, allocate, copy, launch};
+static const tc_device cpu = {
+    .reserve = reserve, .allocate = allocate, .copy = copy, .launch = launch};
 
 tc_context *tc_create_context(const void *const *weights, int64_t slot_count, int64_t threads) {
   tc_context *context = calloc(1, sizeof(tc_context) + slot_count * sizeof(tc_slot));

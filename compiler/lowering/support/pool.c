@@ -162,9 +162,6 @@ void tc_run_tasks(tc_task run, const void *arguments, int64_t count, int64_t thr
 /* A forked child has none of the workers, and starts its own when it needs them. */
 static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
 
-/* pthread_atfork is a static wrapper around this, in an archive that we do not link. */
-extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
-
 __attribute__((constructor)) static void watch_forks(void) {
   __register_atfork(NULL, NULL, forget_workers, NULL);
 }

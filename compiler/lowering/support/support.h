@@ -11,6 +11,9 @@ static inline int64_t round_up(int64_t bytes, int64_t unit) {
   return (bytes + unit - 1) / unit * unit;
 }
 
+/* pthread_atfork is a static wrapper around this, in an archive that we do not link. */
+extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
+
 /* Null when memory runs out. The first is for free(), and the second for tc_release(). */
 void *tc_allocate(int64_t bytes);
 void *tc_allocate_result(int64_t bytes);

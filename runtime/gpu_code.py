@@ -1,0 +1,93 @@
+"""A program's kernels, weights and state on a GPU, and the contexts that its calls run in."""
+
+import _ctypes
+import ctypes
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorc.runtime import artifact as artifacts
+from tensorc.runtime import device_arrays, native
+from tensorc.runtime.artifact import Artifact
+from tensorc.runtime.calls import State
+from tensorc.runtime.device_arrays import DeviceArray
+from tensorc.runtime.errors import InputError
+from tensorc.runtime.gpu import Gpu, gpu_for
+from tensorc.runtime.manifest import Variant
+
+
+class Context(NamedTuple):
+    address: int
+    stream: int
+
+
+def _unload(gpu: Gpu, module: int, code: ctypes.CDLL, idle: list[Context]) -> None:
+    for context in idle:
+        gpu.library.tc_destroy_gpu_context(context.address)
+    gpu.library.tc_unload_module(module)
+    _ctypes.dlclose(code._handle)
+
+
+class GpuCode:
+    def __init__(self, artifact: Artifact, variant: Variant, driver: str | None) -> None:
+        self._manifest = artifact.manifest
+        libraries = artifact.libraries
+        self.gpu = gpu = gpu_for(variant, libraries[artifacts.support_name(variant)], driver)
+        self._code = native.open_library(libraries[artifacts.code_name(variant)])
+        # Like all bytes, the image ends in the NUL that PTX needs.
+        self._image = libraries[artifacts.device_name(variant)]
+        names = [name.encode() for name in variant.kernels]
+        self._names = (ctypes.c_char_p * len(names))(*names)
+        load, unload = gpu.library.tc_load_module, gpu.library.tc_unload_module
+        self._module = gpu.create(load, unload, self._image, self._names, len(names))
+        self._idle: list[Context] = []
+        # At exit, a daemon thread may still be inside the code.
+        finalizer = weakref.finalize(self, _unload, gpu, self._module, self._code, self._idle)
+        finalizer.atexit = False
+        self._weights = [device_arrays.upload(gpu, weight, None) for weight in artifact.weights]
+        self._weight_table = np.array([weight._words[0] for weight in self._weights], np.uintp)
+        self.state_lock = threading.Lock()
+        self.state: dict[str, Any] = {
+            name: device_arrays.upload(gpu, zeros, None) if zeros.ndim else zeros
+            for name, zeros in State(self._manifest.entry_points).tensors.items()
+        }
+
+    def function(self, symbol: str) -> int:
+        return ctypes.cast(self._code[symbol], ctypes.c_void_p).value or 0
+
+    def borrow_context(self) -> Context:
+        """One that no other call is using. It must be given back or discarded."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            library = self.gpu.library
+            create, destroy = library.tc_create_gpu_context, library.tc_destroy_gpu_context
+            weights, slots = self._weight_table.ctypes.data, self._manifest.slot_count
+            address = self.gpu.create(create, destroy, self._module, weights, slots)
+            return Context(address, library.tc_stream(address))
+
+    def give_back(self, context: Context) -> None:
+        self._idle.append(context)
+
+    def discard(self, context: Context) -> None:
+        self.gpu.library.tc_destroy_gpu_context(context.address)
+
+    def run(
+        self, context: Context, function: int, tensors: int, timer: ctypes.c_float | None
+    ) -> None:
+        """Run to the end with the GIL released. `timer` gets the device's milliseconds."""
+        milliseconds = None if timer is None else ctypes.byref(timer)
+        status = self.gpu.library.tc_run(context.address, function, tensors, milliseconds)
+        if status == native.CHECK_FAILED:
+            raise InputError(native.failed_check(self._manifest, context.address))
+        self.gpu.check(status)
+
+    def adopt(
+        self, context: Context, address: int, dtype: np.dtype[Any], shape: tuple[int, ...]
+    ) -> DeviceArray:
+        """An array that owns memory which the last call allocated."""
+        block = self.gpu.library.tc_take_result(context.address, address)
+        assert block, "the host function returned memory that it did not allocate"
+        return DeviceArray(self.gpu, block, dtype, shape)
