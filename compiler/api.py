@@ -50,21 +50,27 @@ def compile(
     static: Collection[str] = (),
     strict: bool = False,
     threads: int | None = None,
+    emulate: bool = False,
+    tf32: bool = False,
 ) -> Program:
     """Compile `source` for inputs like the examples.
 
     kwargs: example keyword inputs.
-    target: "cpu" for this machine, or a name such as "cpu:x86-64-v3".
+    target: "cpu" for this machine, or a name such as "cpu:x86-64-v3" or "cuda:sm_80".
     dynamic: input position or name -> axis -> the name of a size that may vary between calls.
     static: the parameters whose values are compiled in.
     strict: keep loops over floats, whose closed forms round differently.
     threads: how many a call uses; by default, as many as this process may run.
+    emulate: run a GPU target's kernels on the host, slowly and with checks, for testing.
+    tf32: let a GPU's matrix units round the operands of float32 products to 10 bits of fraction.
     """
     find_target(target)
     threads = checked_threads(threads)
     model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)
     with mlir_context():
-        return Program(pipeline.build(model, pipeline.Options(target, strict)), threads)
+        return pipeline.build_program(
+            model, pipeline.Options(target, strict, tf32), threads, emulate
+        )
 
 
 def _read(path: Path, request: Request) -> Model:

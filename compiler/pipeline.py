@@ -1,5 +1,6 @@
 """The passes by name, and the stages that they form. All of it runs inside `mlir_context`."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from tensorc.dialects.interpreter import Interpreter
 from tensorc.dialects.types import Array
 from tensorc.dialects.verifier import verify
 from tensorc.lowering import buffers, host, linalg, llvm, toolchain
+from tensorc.lowering.gpu.device import device_module
 from tensorc.lowering.math import expand_math
-from tensorc.lowering.targets import Target, find_target
+from tensorc.lowering.support_library import support_library
+from tensorc.lowering.targets import GpuTarget, Target, find_target
 from tensorc.passes import (
     checks,
     cleanup,
@@ -31,6 +34,7 @@ from tensorc.passes import (
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.manifest import TensorSpec
+from tensorc.runtime.program import Program
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,21 @@ class Options:
     target: str = "cpu"
     strict: bool = False
     """Keep loops over floats, whose closed forms round differently."""
+    tf32: bool = False
+    """Let a GPU's matrix units round the operands of float32 products."""
+    tile: tuple[int, ...] | None = None
+    """See `GpuTarget.tile`."""
 
     @property
     def machine(self) -> Target:
-        return find_target(self.target)
+        target = find_target(self.target)
+        if isinstance(target, GpuTarget):
+            return dataclasses.replace(target, tf32=self.tf32, tile=self.tile)
+        return target
+
+    @property
+    def is_gpu(self) -> bool:
+        return isinstance(self.machine, GpuTarget)
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,24 @@ def _on_entry_points(name: str, summary: str, run: Callable[[ir.Operation], None
 
 def _on_module(name: str, summary: str, run: Callable[[ir.Module], str | None]) -> Pass:
     return Pass(name, summary, lambda module, _: run(module))
+
+
+def _lower_to_cpu(module: ir.Module, options: Options) -> None:
+    if options.is_gpu:
+        raise CompileError(f"{options.target} is a GPU; lower for it with tc-lower-to-gpu")
+    host.lower_to_native(module, options.machine)
+
+
+def _lower_to_gpu(module: ir.Module, options: Options) -> None:
+    if not options.is_gpu:
+        raise CompileError(f"name a GPU target, such as cuda:sm_80; got {options.target}")
+    weights.store_constants(module)
+    host.lower_to_native(module, options.machine)
+
+
+def _to_llvm(module: ir.Module) -> None:
+    is_generated = host.MANIFEST in module.operation.attributes
+    llvm.lower_to_llvm(module, host.target_of(module) if is_generated else None)
 
 
 _PASSES = [
@@ -91,14 +124,15 @@ _PASSES = [
     _on_entry_points("tc-expand", "rewrite concat, pad and scan as updates", expansion.expand),
     _on_module("tc-fuse", "group ops into kernels", fusion.fuse),
     _on_module("tc-lower-to-linalg", "lower kernels to linalg", linalg.lower_to_linalg),
-    _on_module("print-buffer-plan", "print where each tensor lives", buffers.describe),
     Pass(
-        "tc-lower-to-cpu",
-        "generate vector kernels and the host function",
-        lambda module, options: host.lower_to_cpu(module, options.machine),
+        "print-buffer-plan",
+        "print where each tensor lives",
+        lambda module, options: buffers.describe(module, options.is_gpu),
     ),
+    Pass("tc-lower-to-cpu", "generate vector kernels and the host function", _lower_to_cpu),
+    Pass("tc-lower-to-gpu", "generate gpu kernels and the host function", _lower_to_gpu),
     _on_module("tc-expand-math", "replace math functions by arithmetic", expand_math),
-    _on_module("tc-lower-to-llvm", "convert to the LLVM dialect", llvm.lower_to_llvm),
+    _on_module("tc-lower-to-llvm", "convert to the LLVM dialect, and NVVM or ROCDL", _to_llvm),
 ]
 PASSES = {found.name: found for found in _PASSES}
 
@@ -112,6 +146,7 @@ class Stage:
 
 
 _ON_TENSORS = ("builtin", "func", "scf", "arith", "math", "tensor", "linalg", "tc")
+_ON_POINTERS = ("func", "scf", "cf", "arith", "math", "vector", "llvm")
 
 STAGES = [
     Stage("tc", ("tc-import",), _ON_TENSORS),
@@ -134,8 +169,9 @@ STAGES = [
         _ON_TENSORS,
     ),
     Stage("linalg", ("tc-lower-to-linalg",), _ON_TENSORS),
-    Stage("vector", ("tc-lower-to-cpu",), ("func", "scf", "cf", "arith", "math", "vector", "llvm")),
-    Stage("llvm", ("tc-expand-math", "tc-lower-to-llvm"), ("llvm",)),
+    Stage("vector", ("tc-lower-to-cpu",), _ON_POINTERS),
+    Stage("gpu", ("tc-lower-to-gpu",), (*_ON_POINTERS, "gpu", "nvvm", "rocdl", "amdgpu")),
+    Stage("llvm", ("tc-expand-math", "tc-lower-to-llvm"), ("llvm", "gpu", "nvvm", "rocdl")),
 ]
 STAGE_NAMES = [stage.name for stage in STAGES]
 
@@ -150,9 +186,15 @@ def run_pass(name: str, module: ir.Module, options: Options) -> str | None:
 def run_stages(module: ir.Module, options: Options, until: str = "llvm") -> None:
     """Continue from wherever the module is, to the end of the stage `until`."""
     first, last = _next_stage(module), STAGE_NAMES.index(until)
-    if first > last + 1:
+    # The two stages of generated code are alternatives.
+    if first > last + 1 + (until == "vector" and device_module(module) is None):
         raise CompileError(f"the module is already past the stage {until!r}")
+    skipped = "vector" if options.is_gpu else "gpu"
+    if until == skipped and first <= last:
+        raise CompileError(f"the target {options.target} has no stage {until!r}")
     for stage in STAGES[first : last + 1]:
+        if stage.name == skipped:
+            continue
         for name in stage.passes:
             run_pass(name, module, options)
         verify(module)
@@ -171,25 +213,45 @@ def _next_stage(module: ir.Module) -> int:
 
 
 def assembly(module: ir.Module, options: Options) -> str:
+    """Of the kernels, on a GPU."""
     run_stages(module, options)
-    [variant] = host.manifest_of(module).variants
-    return toolchain.assembly(llvm.llvm_ir(module), find_target(variant.target))
+    target = host.target_of(module)
+    text = llvm.device_llvm_ir(module) if isinstance(target, GpuTarget) else llvm.llvm_ir(module)
+    return toolchain.assembly(text, target)
 
 
 def build(model: models.Model, options: Options) -> Artifact:
     run_stages(model.module, options)
-    manifest = host.manifest_of(model.module)
+    manifest, target = host.manifest_of(model.module), host.target_of(model.module)
     [variant] = manifest.variants
     if options.target not in ("cpu", variant.target):
         raise CompileError(f"the module was lowered for {variant.target}, not {options.target}")
-    code = toolchain.shared_library(llvm.llvm_ir(model.module), find_target(variant.target))
+    host_code = toolchain.shared_library(llvm.llvm_ir(model.module), target.host)
     libraries = {
-        artifacts.code_name(variant): code,
-        artifacts.support_name(variant): toolchain.support_library(variant.machine),
+        artifacts.code_name(variant): host_code,
+        artifacts.support_name(variant): support_library(variant),
     }
+    if isinstance(target, GpuTarget):
+        image = toolchain.device_image(llvm.device_llvm_ir(model.module), target)
+        libraries[artifacts.device_name(variant)] = image
     interpreter = Interpreter(model.module, model.weights)
 
     def weight(spec: TensorSpec) -> Array:
         return interpreter.weight(spec.name, spec.static_shape or (), spec.numpy_dtype)
 
     return Artifact.assemble(manifest, libraries, weight)
+
+
+def build_program(
+    model: models.Model, options: Options, threads: int | None = None, emulate: bool = False
+) -> Program:
+    artifact = build(model, options)
+    if not emulate:
+        return Program(artifact, threads)
+    from tensorc import emulator
+
+    target, device = host.target_of(model.module), device_module(model.module)
+    if not isinstance(target, GpuTarget) or device is None:
+        raise CompileError(f"emulate=True needs a GPU target, got {target.name}")
+    image = artifact.libraries[artifacts.device_name(target.variant)]
+    return Program(artifact, threads, emulator.stand_in_driver(device, image, target))

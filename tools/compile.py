@@ -20,7 +20,7 @@ from tensorc.tools.inputs import parse_arguments
 
 _PYTHON_SOURCE = re.compile(r"(.*\.py):([\w.]+)", re.DOTALL)
 _DYNAMIC_AXIS = re.compile(r"(\w+):(-?[0-9]+)=(\w+)")
-_ASSEMBLY = "asm"
+_ASSEMBLY = ("ptx", "asm")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options, inputs = parse_arguments(parser, argv)
     if options.emit is None and options.output == text.STREAM:
         parser.error("name the file to write with -o OUT.tcx, or choose a text form with --emit")
+    if options.emit == "ptx" and not options.target.startswith("cuda:"):
+        parser.error("--emit ptx needs an NVIDIA target, as in --target cuda:sm_80")
     if options.source.endswith(".py"):
         parser.error(f"say what to compile, as in {options.source}:name")
     if not _PYTHON_SOURCE.fullmatch(options.source) and (
@@ -46,13 +48,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("source", metavar="SOURCE", help="model.mlir, model.pt2 or file.py:name")
     parser.add_argument("-o", "--output", default=text.STREAM, metavar="OUT")
-    parser.add_argument("--target", default="cpu", help="such as cpu:x86-64-v3; default: cpu")
+    parser.add_argument("--target", default="cpu", help="such as cuda:sm_80; default: cpu")
     parser.add_argument(
         "--emit",
-        choices=[*pipeline.STAGE_NAMES, _ASSEMBLY],
+        choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY],
         help="write the text of a stage instead, by default to standard output",
     )
     parser.add_argument("--strict", action="store_true", help="keep loops over floats")
+    parser.add_argument("--tf32", action="store_true", help="let a GPU round float32 products")
     parser.add_argument("--remarks", action="store_true", help="say what became of each loop")
     examples = parser.add_argument_group("example inputs, for file.py:name")
     examples.add_argument(
@@ -102,11 +105,11 @@ def _compile(
         model = _trace_python(path, python[2], options, inputs) if python else api.trace(path)
 
     announce(f"compiling {options.source}")
-    settings = pipeline.Options(options.target, options.strict)
+    settings = pipeline.Options(options.target, options.strict, options.tf32)
     with mlir_context():
         if options.emit is None:
             pipeline.build(model, settings).save(options.output)
-        elif options.emit == _ASSEMBLY:
+        elif options.emit in _ASSEMBLY:
             text.write(pipeline.assembly(model.module, settings), options.output)
         else:
             pipeline.run_stages(model.module, settings, options.emit)

@@ -87,6 +87,7 @@ def _pass(name: str, settings: str, anchors: tuple[str, ...], options: pipeline.
 def _with_setting(name: str, options: pipeline.Options, setting: str) -> pipeline.Options:
     key, _, value = setting.partition("=")
     known = dataclasses.asdict(options)
+    del known["tile"]
     if key not in known:
         raise UsageError(f"{name} has no option {key!r}; it has {', '.join(known)}")
     is_switch = isinstance(known[key], bool)

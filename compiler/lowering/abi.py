@@ -14,6 +14,7 @@ class Status(enum.IntEnum):
     CHECK_FAILED = 1
     OUT_OF_MEMORY = 2
     CANCELLED = 3
+    DEVICE_FAILED = 4
 
 
 class Field(enum.IntEnum):
@@ -25,6 +26,7 @@ class Field(enum.IntEnum):
     CANCELLED = 3
     FAILED_CHECK = 4
     SHOWN = 5
+    SCRATCH = 11
 
 
 class Device(enum.IntEnum):
@@ -34,14 +36,20 @@ class Device(enum.IntEnum):
     ALLOCATE = 1
     COPY = 2
     LAUNCH = 3
+    LAUNCH_GRID = 4
+    UPLOAD = 5
+    DOWNLOAD = 6
 
 
 SLOT_WORDS = 2
 
 
 def call_device(context: Pointer, function: Device, *arguments: Pointer | Num) -> ir.Value | None:
-    returned = {Device.COPY: [], Device.LAUNCH: [emitting.word_type()]}
-    results = returned.get(function, [emitting.pointer_type()])
+    results = [emitting.word_type()]
+    if function in (Device.RESERVE, Device.ALLOCATE):
+        results = [emitting.pointer_type()]
+    elif function in (Device.COPY, Device.UPLOAD):
+        results = []
     target = context.word(Field.DEVICE).load_pointer().word(function).load_pointer()
     operands = [x.value for x in (target, context, *arguments)]
     attributes = {

@@ -20,6 +20,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import TensorType
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT
+from tensorc.lowering.residence import device_values
 
 STACK_BYTES = 64
 """Up to this size a buffer is a local variable, which LLVM can keep in registers."""
@@ -49,6 +50,8 @@ class Buffer:
     position: int = 0
     """Which argument, result or slot; or the offset."""
     is_swapped: bool = False
+    on_device: bool = False
+    """In a GPU's memory."""
 
     @property
     def byte_count(self) -> Dim:
@@ -70,7 +73,7 @@ class Move:
 
 
 class BufferPlan:
-    def __init__(self, function: ir.Operation, shapes: Shapes) -> None:
+    def __init__(self, function: ir.Operation, shapes: Shapes, on_gpu: bool = False) -> None:
         self.buffer: dict[ir.Value, Buffer] = {}
         self.moves: dict[ir.Operation, list[Move]] = defaultdict(list)
         """To be made in order, before the op."""
@@ -78,6 +81,8 @@ class BufferPlan:
         self.updates: set[ir.Operation] = set()
         """The calls whose result's buffer already holds what they update."""
         self._function, self._shapes = function, shapes
+        self._on_gpu = on_gpu
+        self._on_device = device_values(function) if on_gpu else set()
         self._spans: dict[ir.Operation, tuple[int, int]] = {}
         self._original: dict[ir.Value, ir.Value] = {}
         self._users: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
@@ -112,12 +117,22 @@ class BufferPlan:
         replaced = set(model.result_states(self._function)) - {None}
         for argument in traversal.body(self._function).arguments:
             place = Place.STATE if model.argument_state(argument) in replaced else Place.ARGUMENT
-            type = self._shapes.type(argument)
-            self.buffer[argument] = Buffer(type, 0, 0, place, argument.arg_number)
+            self.buffer[argument] = self._placed(argument, place, argument.arg_number)
 
-    def _new(self, type: TensorType, op: ir.Operation) -> Buffer:
-        self.temporaries.append(Buffer(type, *self._spans[op]))
-        return self.temporaries[-1]
+    def _placed(self, value: ir.Value, place: Place, position: int = 0) -> Buffer:
+        on_device = value in self._on_device
+        return Buffer(self._shapes.type(value), 0, 0, place, position, on_device=on_device)
+
+    def _new(self, value: ir.Value, op: ir.Operation, receiver: ir.Value | None = None) -> Buffer:
+        """One of the size of `value`, in the memory that it or its `receiver` belongs in."""
+        on_device = (value if receiver is None else receiver) in self._on_device
+        type = self._shapes.type(value)
+        if self._on_gpu and not on_device:
+            # One element, even where a reshape has given it a dynamic shape.
+            type = TensorType((1,) * type.rank, type.dtype)
+        buffer = Buffer(type, *self._spans[op], on_device=on_device)
+        self.temporaries.append(buffer)
+        return buffer
 
     def _plan_block(self, block: ir.Block) -> None:
         for op in traversal.operations(block):
@@ -131,14 +146,14 @@ class BufferPlan:
             case "tc.reshape":
                 self.buffer[op.result] = self.buffer[op.operands[0]]
             case "tc.weight" | "tc.constant":
-                self.buffer[op.result] = Buffer(self._shapes.type(op.result), 0, 0, Place.DATA)
+                self.buffer[op.result] = self._placed(op.result, Place.DATA)
             case "func.call" if (position := updated_operand(traversal.callee(op))) is not None:
-                self.buffer[op.result] = self._take_over(op.operands[position], op)
+                self.buffer[op.result] = self._take_over(op.operands[position], op, op.result)
                 self.updates.add(op)
             case "scf.for" | "scf.while":
                 self._plan_loop(op)
             case "scf.if":
-                homes = [self._new(self._shapes.type(x), op) for x in _tensors(op.results)]
+                homes = [self._new(x, op) for x in _tensors(op.results)]
                 for block in traversal.blocks(op):
                     self._plan_block(block)
                     self._yield_from_branch(traversal.terminator(block), homes)
@@ -147,7 +162,7 @@ class BufferPlan:
                 self._plan_return(op)
             case _:
                 for result in _tensors(op.results):
-                    self.buffer[result] = self._new(self._shapes.type(result), op)
+                    self.buffer[result] = self._new(result, op)
 
     def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
         self.buffer.update(zip(_tensors(values), buffers, strict=True))
@@ -166,18 +181,19 @@ class BufferPlan:
         self._move_all(end, targets)
 
     def _plan_loop(self, op: ir.Operation) -> None:
-        homes = results = [self._take_over(value, op) for value in _tensors(op.operands)]
         blocks = traversal.blocks(op)
+        carries = zip(_tensors(op.operands), _tensors(blocks[0].arguments), strict=True)
+        homes = results = [self._take_over(value, op, carry) for value, carry in carries]
         self._bind(blocks[0].arguments, homes)
         self._plan_block(blocks[0])
         if op.name == "scf.while":
             condition = traversal.terminator(blocks[0])
             results = []
-            for value in _tensors(condition.operands):
+            for value, result in zip(
+                _tensors(condition.operands), _tensors(op.results), strict=True
+            ):
                 stays = self.buffer[value] in homes and self.buffer[value] not in results
-                results.append(
-                    self.buffer[value] if stays else self._new(self._shapes.type(value), op)
-                )
+                results.append(self.buffer[value] if stays else self._new(value, op, result))
             self._move_all(condition, results)
             self._bind(blocks[1].arguments, results)
             self._plan_block(blocks[1])
@@ -195,23 +211,26 @@ class BufferPlan:
             if not types.is_tensor(value.type):
                 continue
             buffer, type = self.buffer[value], self._shapes.type(value)
-            is_movable = buffer.place is None and not buffer.is_swapped
+            on_device = self._on_gpu and type.rank > 0
+            is_free = buffer.place is None and not buffer.is_swapped
+            is_movable = is_free and buffer.on_device == on_device
             if state is not None and state in states:
                 buffer = states[state]
             elif state is None and is_movable and buffer.is_as_large_as(type):
                 # Computed straight into the caller's memory.
                 buffer.place, buffer.position = Place.RESULT, position
             else:
-                buffer = Buffer(type, 0, 0, Place.RESULT, position)
+                buffer = Buffer(type, 0, 0, Place.RESULT, position, on_device=on_device)
             targets.append(buffer)
         self._move_all(op, targets)
 
-    def _take_over(self, value: ir.Value, op: ir.Operation) -> Buffer:
+    def _take_over(self, value: ir.Value, op: ir.Operation, receiver: ir.Value) -> Buffer:
         """A buffer that holds `value` and that `op` may overwrite."""
         buffer = self.buffer[value]
-        if buffer.place in (None, Place.STATE) and self._dies_at(value, op):
+        is_near = buffer.on_device == (receiver in self._on_device)
+        if is_near and buffer.place in (None, Place.STATE) and self._dies_at(value, op):
             return buffer
-        copy = self._new(self._shapes.type(value), op)
+        copy = self._new(value, op, receiver)
         self.moves[op].append(Move(buffer, copy, swaps=False))
         return copy
 
@@ -224,7 +243,7 @@ class BufferPlan:
         for value, target in pending:
             source, is_free = self.buffer[value], self._dies_at(value, op)
             if source in overwritten:
-                spare = self._new(self._shapes.type(value), op)
+                spare = self._new(value, op)
                 self.moves[op].append(_move(source, spare, is_free))
                 source, is_free = spare, True
             later.append(_move(source, target, is_free))
@@ -265,7 +284,8 @@ def _tensors(values: Sequence[ir.Value]) -> list[ir.Value]:
 
 
 def _move(source: Buffer, target: Buffer, source_is_free: bool) -> Move:
-    swaps = source_is_free and source.place is target.place is None and not source.fits(COPY_BYTES)
+    is_alike = source.place is target.place is None and source.on_device == target.on_device
+    swaps = source_is_free and is_alike and not source.fits(COPY_BYTES)
     if swaps:
         source.is_swapped = target.is_swapped = True
     return Move(source, target, swaps)
@@ -295,10 +315,10 @@ def _assign_offsets(buffers: list[Buffer]) -> int:
         size = buffer.byte_count
         if buffer.place is not None or buffer.is_swapped or not isinstance(size, int):
             continue
-        if size <= STACK_BYTES:
+        if size <= STACK_BYTES and not buffer.on_device:
             buffer.place = Place.STACK
             continue
-        size += -size % BUFFER_ALIGNMENT
+        size = max(size + -size % BUFFER_ALIGNMENT, BUFFER_ALIGNMENT)
         live = [entry for entry in live if entry[2].end >= buffer.start]
         offset = 0
         for begin, end, _ in sorted(live, key=lambda entry: entry[0]):
@@ -323,10 +343,10 @@ def _assign_slots(buffers: list[Buffer]) -> int:
     return len(tenants) + 1
 
 
-def describe(module: ir.Module) -> str:
+def describe(module: ir.Module, on_gpu: bool) -> str:
     lines = []
     for function in model.entry_points(module):
-        plan = BufferPlan(function, Shapes())
+        plan = BufferPlan(function, Shapes(), on_gpu)
         name = traversal.symbol_name(function)
         lines.append(f"@{name}: {plan.arena_bytes} static bytes, {plan.slot_count - 1} slots")
         for op in traversal.walk(function):

@@ -38,8 +38,8 @@ def from_memory(stored: Num, dtype: DType, target: Target) -> Num:
 def to_memory(value: Num, dtype: DType, target: Target) -> Num:
     if dtype == BOOL:
         return value.convert("arith.extui", integer(8))
-    if dtype == F16 and target.converts_halves:
-        return value.convert("arith.truncf", types.element_type(F16)).bitcast(integer(16))
+    if (dtype == F16 and target.converts_halves) or (dtype == BF16 and target.converts_bfloat16):
+        return value.convert("arith.truncf", types.element_type(dtype)).bitcast(integer(16))
     if dtype not in (F16, BF16):
         return value
     bits = _narrow_bf16(value) if dtype == BF16 else _narrow_f16(value)

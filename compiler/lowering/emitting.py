@@ -19,8 +19,8 @@ _DYNAMIC_INDEX = -(2**31)
 
 
 @functools.cache
-def pointer_type() -> ir.Type:
-    return llvm.PointerType.get()
+def pointer_type(address_space: int = 0) -> ir.Type:
+    return llvm.PointerType.get(address_space)
 
 
 def word_type() -> ir.Type:
@@ -54,7 +54,7 @@ class Pointer:
             "elem_type": ir.TypeAttr.get(element),
             "rawConstantIndices": ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
         }
-        type = num.shaped(pointer_type(), count.lanes)
+        type = num.shaped(Num(self.value).element, count.lanes)
         operands = [self.value, count.value]
         return Pointer(
             ir.Operation.create("llvm.getelementptr", [type], operands, attributes).result
@@ -63,8 +63,11 @@ class Pointer:
     def word(self, count: int) -> Pointer:
         return self.offset(count, word_type())
 
-    def load(self, element: ir.Type, lanes: int | None = None, volatile: bool = False) -> Num:
-        attributes = {"alignment": _alignment(element)}
+    def load(
+        self, element: ir.Type, lanes: int | None = None, volatile: bool = False, aligned: int = 1
+    ) -> Num:
+        """`aligned` is in elements."""
+        attributes = {"alignment": _alignment(element, count=aligned)}
         if volatile:
             attributes["volatile_"] = ir.UnitAttr.get()
         return num.emit("llvm.load", num.shaped(element, lanes), Num(self.value), **attributes)
@@ -72,8 +75,8 @@ class Pointer:
     def load_pointer(self) -> Pointer:
         return Pointer(self.load(pointer_type()).value)
 
-    def store(self, stored: Num | Pointer) -> None:
-        attributes = {"alignment": _alignment(Num(stored.value).element)}
+    def store(self, stored: Num | Pointer, aligned: int = 1) -> None:
+        attributes = {"alignment": _alignment(Num(stored.value).element, count=aligned)}
         ir.Operation.create("llvm.store", [], [stored.value, self.value], attributes)
 
     def load_masked(self, element: ir.Type, mask: Num) -> Num:
@@ -98,8 +101,9 @@ class Pointer:
         return num.emit("llvm.ptrtoint", word_type(), Num(self.value)).equals(0)
 
 
-def _alignment(element: ir.Type, attribute_bits: int = 64) -> ir.Attribute:
-    return ir.IntegerAttr.get(integer(attribute_bits), max(getattr(element, "width", 64) // 8, 1))
+def _alignment(element: ir.Type, attribute_bits: int = 64, count: int = 1) -> ir.Attribute:
+    size = max(getattr(element, "width", 64) // 8, 1)
+    return ir.IntegerAttr.get(integer(attribute_bits), size * count)
 
 
 def _internal_linkage() -> ir.Attribute:

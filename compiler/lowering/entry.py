@@ -20,7 +20,8 @@ from tensorc.lowering import abi, elements, emitting
 from tensorc.lowering.abi import Device, Field, Status
 from tensorc.lowering.buffers import COPY_BYTES, Buffer, BufferPlan, Move, Place
 from tensorc.lowering.emitting import Pointer, word, word_type
-from tensorc.lowering.targets import Target
+from tensorc.lowering.launchers import Launchers
+from tensorc.lowering.targets import GpuTarget, Target
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 
 _MAX_BYTES = 2.0**60
@@ -32,7 +33,7 @@ MAX_INLINED_LAUNCHES = 100
 class Tables:
     """What the entry points of one module share."""
 
-    launchers: dict[str, str] = field(default_factory=dict)
+    launchers: Launchers
     weights: dict[str, TensorSpec] = field(default_factory=dict)
     checks: dict[str, int] = field(default_factory=dict)
     constants: dict[bytes, str] = field(default_factory=dict)
@@ -47,9 +48,9 @@ class EntryLowering:
     def __init__(
         self, source: ir.Operation, entry: EntryPoint, tables: Tables, target: Target
     ) -> None:
-        self._source, self._entry, self._tables, self._target = source, entry, tables, target
+        self._source, self._entry, self._tables, self._target = source, entry, tables, target.host
         self._shapes = Shapes()
-        self._plan = BufferPlan(source, self._shapes)
+        self._plan = BufferPlan(source, self._shapes, isinstance(target, GpuTarget))
         self._scalars: dict[ir.Value, Num] = {}
         self._variables: dict[ir.Value, Pointer] = {}
         self._pointers: dict[Buffer, Pointer] = {}
@@ -112,6 +113,19 @@ class EntryLowering:
     def _load(self, pointer: Pointer, dtype: types.DType) -> Num:
         return elements.from_memory(pointer.load(elements.memory_type(dtype)), dtype, self._target)
 
+    def _fetch(self, value: ir.Value) -> Num:
+        """The one element of a tensor. From a GPU, that waits for all earlier kernels."""
+        buffer, dtype = self._plan.buffer[value], self._shapes.dtype(value)
+        if not buffer.on_device:
+            return self._load(self._pointer(buffer), dtype)
+        self._download(self._downloaded, self._pointer(buffer), dtype)
+        return self._load(self._downloaded, dtype)
+
+    def _download(self, target: Pointer, source: Pointer, dtype: types.DType) -> None:
+        size = word(dtype.itemsize)
+        status = Num(abi.call_device(self._context, Device.DOWNLOAD, target, source, size))
+        self._return_if(status.differs(Status.OK), status)
+
     def _define(self, values: Sequence[ir.Value]) -> None:
         """Read what sizes may depend on now, before its buffer is used again."""
         for value in values:
@@ -119,7 +133,9 @@ class EntryLowering:
                 dtype = self._shapes.dtype(value)
                 self._scalars[value] = self._variables[value].load(elements.register_type(dtype))
             elif types.is_tensor(value.type) and self._shapes.type(value) == TensorType((), I64):
-                self._scalars[value] = self._load(self._pointer(self._plan.buffer[value]), I64)
+                is_read = any(user.name == "tc.to_scalar" for user in traversal.users(value))
+                if is_read or not self._plan.buffer[value].on_device:
+                    self._scalars[value] = self._fetch(value)
 
     def _assign(self, receivers: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
         for receiver, value in zip(receivers, values, strict=True):
@@ -181,8 +197,12 @@ class EntryLowering:
                 slot.store(content)
             return
         target, source = self._prepare(move.target), self._pointer(move.source)
-        size = self._index(move.target.byte_count)
-        if move.target.fits(COPY_BYTES):
+        size, dtype = self._index(move.target.byte_count), move.target.type.dtype
+        if move.source.on_device and not move.target.on_device:
+            self._download(target, source, dtype)
+        elif move.target.on_device and not move.source.on_device:
+            abi.call_device(self._context, Device.UPLOAD, target, source, word(dtype.itemsize))
+        elif move.target.fits(COPY_BYTES) and not move.target.on_device:
             llvm.intr_memcpy(target.value, source.value, size.value, False)
         else:
             abi.call_device(self._context, Device.COPY, target, source, size)
@@ -199,6 +219,8 @@ class EntryLowering:
             for value in (*op.results, *arguments) if len(op.regions) else ():
                 if not types.is_tensor(value.type):
                     self._variables[value] = Pointer.on_stack(8)
+        if any(buffer.on_device for buffer in self._plan.buffer.values()):
+            self._downloaded = Pointer.on_stack(8)
         self._slots = self._context.word(Field.SLOTS).load_pointer()
         self._weights = self._context.word(Field.WEIGHTS).load_pointer()
         self._sizes: list[list[Num]] = []
@@ -268,9 +290,7 @@ class EntryLowering:
                 raise LocatedError(op.location, reason)
 
     def _scalar(self, value: ir.Value) -> Num:
-        if value in self._scalars:
-            return self._scalars[value]
-        return self._load(self._pointer(self._plan.buffer[value]), self._shapes.dtype(value))
+        return self._scalars[value] if value in self._scalars else self._fetch(value)
 
     def _weight(self, op: ir.Operation) -> Pointer:
         node = self._shapes.node(op)
@@ -306,7 +326,7 @@ class EntryLowering:
             sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
             operands += [self._index(size).value for static, size in sizes if static is None]
         operands += [output.value for output in outputs]
-        launcher = self._tables.launchers[call.attributes["callee"].value]
+        launcher = self._tables.launchers.name_for(call, self._plan.buffer)
         launch = emitting.call(launcher, operands, [word_type()])
         if self._launch_counts[call.block] > MAX_INLINED_LAUNCHES:
             launch.attributes["no_inline"] = ir.UnitAttr.get()

@@ -1,30 +1,26 @@
 """Lower a module of kernels and entry points to native functions, and write its manifest."""
 
+import dataclasses
+
 from mlir import ir
 
 from tensorc.dialects import model, traversal, types
 from tensorc.dialects.diagnostics import CompileError, LocatedError
 from tensorc.dialects.shapes import Shapes
-from tensorc.lowering.cpu import generate_kernel
 from tensorc.lowering.entry import EntryLowering, Tables
-from tensorc.lowering.targets import Target
+from tensorc.lowering.launchers import Launchers
+from tensorc.lowering.targets import Target, find_target
 from tensorc.runtime.manifest import EntryPoint, Manifest, TensorSpec
 
 MANIFEST = "tc.manifest"
 """A module attribute: the `Manifest`, as JSON."""
 
 
-def lower_to_cpu(module: ir.Module, target: Target) -> None:
+def lower_to_native(module: ir.Module, target: Target) -> None:
     sources = traversal.functions(module)
-    tables = Tables()
+    tables = Tables(Launchers(module, target))
     entry_points = []
     with ir.InsertionPoint(module.body):
-        for number, kernel in enumerate(model.kernels(module)):
-            # The number keeps names apart from each other's suffixes, and from libc's.
-            name = f"k{number}.{traversal.symbol_name(kernel)}"
-            tables.launchers[traversal.symbol_name(kernel)] = name
-            with kernel.location:
-                generate_kernel(kernel, name, target)
         for number, function in enumerate(model.entry_points(module)):
             entry_points.append(_describe(function, f"tc_entry_{number}"))
             EntryLowering(function, entry_points[-1], tables, target).emit()
@@ -33,7 +29,7 @@ def lower_to_cpu(module: ir.Module, target: Target) -> None:
         function.erase()
     manifest = Manifest(
         entry_points,
-        [target.variant],
+        [dataclasses.replace(target.variant, kernels=tables.launchers.device_kernels)],
         list(tables.weights.values()),
         list(tables.checks),
         tables.slot_count,
@@ -47,6 +43,12 @@ def manifest_of(module: ir.Module) -> Manifest:
         return Manifest.from_json(module.operation.attributes[MANIFEST].value)
     except (ValueError, KeyError, TypeError, AttributeError) as problem:
         raise CompileError(f"{MANIFEST} is malformed: {problem!r}") from None
+
+
+def target_of(module: ir.Module) -> Target:
+    """What a module has been lowered for."""
+    [variant] = manifest_of(module).variants
+    return find_target(variant.target)
 
 
 def _describe(function: ir.Operation, symbol: str) -> EntryPoint:

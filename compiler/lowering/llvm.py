@@ -8,6 +8,8 @@ from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
 from tensorc.dialects import model
+from tensorc.lowering.gpu.device import device_module, lower_to_vendor
+from tensorc.lowering.targets import GpuTarget, Target
 
 _PASSES = [
     "cse",
@@ -23,24 +25,35 @@ _PASSES = [
 ]
 
 
-def lower_to_llvm(module: ir.Module) -> None:
-    with without_recipes(module):
+def lower_to_llvm(module: ir.Module, target: Target | None) -> None:
+    device = device_module(module)
+    if device is not None and isinstance(target, GpuTarget):
+        lower_to_vendor(device, target)
+    with without_recipes(module), _without(module, device):
         PassManager.parse(f"builtin.module({','.join(_PASSES)})").run(module.operation)
 
 
 def llvm_ir(module: ir.Module) -> str:
-    with without_recipes(module):
+    """Of the host's code."""
+    with without_recipes(module), _without(module, device_module(module)):
         return str(llvm.translate_module_to_llvmir(module.operation))
 
 
-@contextlib.contextmanager
-def without_recipes(module: ir.Module) -> Iterator[None]:
+def device_llvm_ir(module: ir.Module) -> str:
+    return str(llvm.translate_module_to_llvmir(device_module(module)))
+
+
+def without_recipes(module: ir.Module) -> contextlib.AbstractContextManager[None]:
     """Recipes stay in the tc dialect to the end, so upstream must not see them."""
-    recipes = model.recipe_module(module)
-    if recipes is not None:
-        recipes.detach_from_parent()
+    return _without(module, model.recipe_module(module))
+
+
+@contextlib.contextmanager
+def _without(module: ir.Module, nested: ir.Operation | None) -> Iterator[None]:
+    if nested is not None:
+        nested.detach_from_parent()
     try:
         yield
     finally:
-        if recipes is not None:
-            ir.InsertionPoint.at_block_begin(module.body).insert(recipes)
+        if nested is not None:
+            ir.InsertionPoint.at_block_begin(module.body).insert(nested)

@@ -40,6 +40,18 @@ def fold_weights(module: ir.Module) -> None:
         eliminate_dead_code(function)
 
 
+def store_constants(module: ir.Module) -> None:
+    """Make a weight of each constant of several elements, so that it is sent to a GPU once."""
+    recipes = Recipes(module)
+    for function in model.entry_points(module):
+        b = Builder()
+        for op in list(traversal.walk(function)):
+            if op.name == "tc.constant" and _element_count(op.result) != 1:
+                with ir.InsertionPoint(op), op.location:
+                    op.result.replace_all_uses_with(recipes.derive(b, op.result))
+                b.erase(op)
+
+
 def known_values(function: ir.Operation) -> set[Value]:
     """The tensors that can be computed at compile time, within the cap."""
     stored: dict[Value, int] = {}
@@ -99,9 +111,8 @@ def _dependencies(value: Value) -> list[ir.Operation]:
     ordered: dict[ir.Operation, None] = {}
     stack = [value.owner.operation]
     while stack:
-        missing = [
-            x.owner.operation for x in stack[-1].operands if x.owner.operation not in ordered
-        ]
+        inputs = [*stack[-1].operands, *traversal.captured_values(stack[-1])]
+        missing = [x.owner.operation for x in inputs if x.owner.operation not in ordered]
         if missing:
             stack += reversed(missing)
         else:

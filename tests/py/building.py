@@ -6,7 +6,6 @@ from tensorc import pipeline
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.model import Model
 from tensorc.frontends.examples import Examples, Request
-from tensorc.runtime import Program
 from tensorc.runtime.signature import Signature
 
 
@@ -24,10 +23,12 @@ def build_model(body, *examples, dynamic=None):
     return model
 
 
-def build_program(body, *examples, dynamic=None, target="cpu", threads=None):
+def build_program(body, *examples, dynamic=None, target="cpu", threads=None, **options):
+    """A GPU target runs on the emulator."""
     with mlir_context():
         model = build_model(body, *examples, dynamic=dynamic)
-        return Program(pipeline.build(model, pipeline.Options(target)), threads)
+        settings = pipeline.Options(target, **options)
+        return pipeline.build_program(model, settings, threads, emulate=settings.is_gpu)
 
 
 def normal(*shape, seed=0, dtype=np.float32):

@@ -1,5 +1,59 @@
+import dataclasses
 import os
+
+import pytest
 
 # Tests run in parallel already, and the oracles' idle threads would spin against each other.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulate", metavar="TARGET", help="compile for this GPU, not the CPU, and emulate it"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    from gpu_support import GPUS
+
+    is_marked = metafunc.definition.get_closest_marker("every_target")
+    if is_marked and not metafunc.config.getoption("emulate"):
+        metafunc.parametrize("default_target", ["cpu", *GPUS], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def default_target(request, monkeypatch):
+    """What the target "cpu" stands for in this test."""
+    from tensorc import pipeline
+
+    name = getattr(request, "param", None) or request.config.getoption("emulate") or "cpu"
+    if name != "cpu" and request.node.get_closest_marker("cpu_only"):
+        pytest.skip("for the CPU only")
+    build_program = pipeline.build_program
+
+    def redirected(model, options, threads=None, emulate=False):
+        if options.target == "cpu" and name != "cpu":
+            options, emulate = dataclasses.replace(options, target=name), True
+        return build_program(model, options, threads, emulate)
+
+    monkeypatch.setattr(pipeline, "build_program", redirected)
+    return name
+
+
+@pytest.fixture(autouse=True)
+def assemble_all_ptx(monkeypatch):
+    """The emulator does not read PTX, so NVIDIA's assembler is shown every kernel."""
+    from gpu_support import ptxas
+
+    from tensorc.lowering import toolchain
+
+    device_image = toolchain.device_image
+
+    def assembled(llvm_ir, target):
+        image = device_image(llvm_ir, target)
+        if target.is_nvidia:
+            ptxas(image.decode(), target.name)
+        return image
+
+    monkeypatch.setattr(toolchain, "device_image", assembled)

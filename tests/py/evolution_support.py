@@ -16,7 +16,6 @@ from tensorc.dialects.interpreter import interpret
 from tensorc.dialects.verifier import verify
 from tensorc.passes.evolution import guards
 from tensorc.passes.evolution.driver import Evolution
-from tensorc.runtime.program import Program
 
 PLAIN_RAN = "the plain loop ran"
 
@@ -49,7 +48,7 @@ class Evolved:
             self.remarks, self.text = models.remarks(module), str(module)
             if not may_fall_back:
                 _forbid_plain_loops(module, plain_trips)
-            self.program = Program(pipeline.build(self.model, settings), 1) if compiled else None
+            self.program = pipeline.build_program(self.model, settings, 1) if compiled else None
 
     @property
     def is_folded(self):

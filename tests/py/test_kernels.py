@@ -9,10 +9,12 @@ from tensorc import pipeline
 from tensorc.dialects import composites, types
 from tensorc.dialects.context import mlir_context
 from tensorc.lowering import llvm
-from tensorc.lowering.targets import TARGETS
+from tensorc.lowering.targets import CPU_TARGETS
 from tensorc.runtime import DeviceError, Program, machine
 
-RUNNABLE = [name for name, target in TARGETS.items() if machine.obstacle(target.variant) is None]
+RUNNABLE = [
+    name for name, target in CPU_TARGETS.items() if machine.obstacle(target.variant) is None
+]
 
 
 def wide(*arrays):
@@ -218,7 +220,7 @@ def test_any_thread_count_gives_the_same_bits():
     assert len({b"".join(array.tobytes() for array in result) for result in results}) == 1
 
 
-@pytest.mark.parametrize("target", [name for name in TARGETS if name not in RUNNABLE])
+@pytest.mark.parametrize("target", [name for name in CPU_TARGETS if name not in RUNNABLE])
 def test_other_cpus_compile_and_refuse_to_run_here(target):
     x, w = normal(40, 50), normal(50, 70)
 

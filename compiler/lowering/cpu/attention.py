@@ -7,12 +7,13 @@ the whole score matrix is never stored.
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.lowering.cpu import contraction
-from tensorc.lowering.cpu.kernel import estimate
-from tensorc.lowering.cpu.launch import Launcher, share_of
-from tensorc.lowering.cpu.products import Product, even_block, sides_of
-from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering.cpu.launch import CpuReader, Launcher
+from tensorc.lowering.cpu.products import Product, even_block
 from tensorc.lowering.cpu.rows import RowProgram
 from tensorc.lowering.cpu.tiles import Block, Matrix, multiply
+from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.nests import share_of
+from tensorc.lowering.kernels.products import sides_of
 
 MIN_BLOCK_ROWS = 48
 """Each block copies the keys and values once, so fewer rows would not pay for that."""
@@ -36,7 +37,7 @@ def generate(launcher: Launcher) -> bool:
     height = even_block(queries, min(max(fitting, MIN_BLOCK_ROWS), 144), scoring.tile_rows)
     grid = (scoring.batch, dims.ceil_divide(queries, height))
 
-    def task(reader: Reader, number: Dim) -> None:
+    def task(reader: CpuReader, number: Dim) -> None:
         frame = reader.frame
         head, block = map(frame.name, dims.delinearize(number, grid), grid)
         rows = share_of(block, height, queries)

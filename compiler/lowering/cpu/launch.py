@@ -8,40 +8,40 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import llvm
 
-from tensorc.dialects import dims, traversal, types
+from tensorc.dialects import traversal
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.dialects.types import DType
-from tensorc.lowering import abi, elements, emitting
-from tensorc.lowering.cpu.frame import Frame, Memory
-from tensorc.lowering.cpu.kernel import Kernel
-from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering import abi, emitting
+from tensorc.lowering.cpu.frame import CpuFrame
+from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.emitting import Pointer, pointer_type, word, word_type
+from tensorc.lowering.kernels.frame import Memory
+from tensorc.lowering.kernels.reader import Reader, operand_types
 
 TASK_WORK = 100_000
 """Roughly the scalar operations that make a task worth handing to another thread."""
 STACK_SCRATCH_BYTES = 16 << 10
 
 SHARED = -1
-"""The key in `Reader.memory` of what `Launcher.share` reserved."""
+"""The key in `CpuReader.memory` of what `Launcher.share` reserved."""
 
-Task = Callable[[Reader, Dim], None]
+
+class CpuReader(Reader):
+    kernel: CpuKernel
+    frame: CpuFrame
+
+
+Task = Callable[[CpuReader, Dim], None]
 
 
 class Launcher:
-    def __init__(self, kernel: Kernel, name: str) -> None:
+    def __init__(self, kernel: CpuKernel, name: str) -> None:
         self.kernel, self._name = kernel, name
         self._before = ir.InsertionPoint.current
         self._count = 0
-        operand_types = []
-        for argument in kernel.arguments:
-            if types.is_tensor(argument.type):
-                dynamic = types.static_sizes(argument.type).count(None)
-                operand_types += [pointer_type(), *[word_type()] * dynamic]
-            else:
-                operand_types.append(elements.register_type(kernel.shapes.dtype(argument)))
-        operand_types += [pointer_type()] * len(kernel.outputs)
-        self._function = emitting.internal_function(name, [pointer_type(), *operand_types], False)
+        signature = [pointer_type(), *operand_types(kernel)]
+        self._function = emitting.internal_function(name, signature, noalias=False)
         self._block = traversal.body(self._function)
         self._context, *self._operands = self._block.arguments
         self._shared_dtype: DType | None = None
@@ -54,7 +54,7 @@ class Launcher:
             self._operands.append(Pointer.on_stack(count * dtype.itemsize).value)
         self._shared_dtype = dtype
 
-    def probe(self, body: Callable[[Reader], object]) -> list[Dim]:
+    def probe(self, body: Callable[[CpuReader], object]) -> list[Dim]:
         """The addresses that `body` touches. Its code is thrown away."""
         _, frame = self._define_task(lambda reader, _: body(reader), 1, keep=False)
         return frame.addresses
@@ -88,8 +88,8 @@ class Launcher:
         traversal.finish_function(self._function, [self._status.value])
 
     def _define_task(
-        self, task: Callable[[Reader, Dim], object], count: Dim, keep: bool
-    ) -> tuple[str, Frame]:
+        self, task: Callable[[CpuReader, Dim], object], count: Dim, keep: bool
+    ) -> tuple[str, CpuFrame]:
         name = f"{self._name}.task{self._count}"
         argument_types = [
             *(operand.type for operand in self._operands),
@@ -119,26 +119,9 @@ class Launcher:
             emitting.call(name, [*(loaded.value for loaded in words), *rest])
             llvm.return_()
 
-    def _reader(self, operands: list[ir.Value], scratch: Pointer | None) -> Reader:
-        kernel, pending = self.kernel, iter(operands)
-        arguments: dict[tuple[ir.Value, int | None], Num] = {}
-        memory: dict[ir.Value | int, Memory] = {}
-        for argument in kernel.arguments:
-            if not types.is_tensor(argument.type):
-                arguments[argument, None] = Num(next(pending))
-                continue
-            memory[argument] = Memory(Pointer(next(pending)), kernel.shapes.dtype(argument))
-            for axis, size in enumerate(types.static_sizes(argument.type)):
-                if size is None:
-                    arguments[argument, axis] = Num(next(pending))
-        for output in kernel.outputs:
-            dtype = kernel.shapes.dtype(output.value)
-            memory[output.position] = Memory(Pointer(next(pending)), dtype)
+    def _reader(self, operands: list[ir.Value], scratch: Pointer | None) -> CpuReader:
+        pending = iter(operands)
+        reader = CpuReader(self.kernel, CpuFrame(self.kernel.target, scratch), pending)
         if self._shared_dtype is not None:
-            memory[SHARED] = Memory(Pointer(next(pending)), self._shared_dtype)
-        return Reader(kernel, Frame(kernel.target, scratch), arguments, memory)
-
-
-def share_of(number: Dim, length: Dim, total: Dim) -> tuple[Dim, Dim]:
-    """The span of block `number`, when `total` is cut into blocks of `length`."""
-    return number * length, dims.minimum((number + 1) * length, total)
+            reader.memory[SHARED] = Memory(Pointer(next(pending)), self._shared_dtype)
+        return reader

@@ -6,10 +6,10 @@ pooling and depthwise convolution.
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
-from tensorc.lowering.cpu import nests
-from tensorc.lowering.cpu.kernel import Output, estimate
-from tensorc.lowering.cpu.launch import TASK_WORK, Launcher, share_of
-from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering.cpu.launch import TASK_WORK, CpuReader, Launcher
+from tensorc.lowering.kernels import nests
+from tensorc.lowering.kernels.kernel import Output, estimate
+from tensorc.lowering.kernels.nests import share_of
 
 
 def generate(launcher: Launcher) -> None:
@@ -37,7 +37,7 @@ def _generate_output(launcher: Launcher, output: Output) -> None:
     pieces = dims.ceil_divide(length, vectors_per_task * width)
     rows_per_task = dims.maximum(vectors_per_task * width // length, 1)
 
-    def task(reader: Reader, number: Dim) -> None:
+    def task(reader: CpuReader, number: Dim) -> None:
         block, piece = number // pieces, number % pieces
         span = None if pieces == 1 else (piece * vectors_per_task, (piece + 1) * vectors_per_task)
 

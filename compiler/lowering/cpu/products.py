@@ -1,45 +1,20 @@
-"""Any sum of products, seen as [batch, rows, depth] by [batch, depth, columns].
+"""How a CPU goes through a product's depth.
 
-Convolution is no exception: its rows are pixels, and its depth runs over taps and channels. The
-depth is cut into runs, along each of which the left side has one stride, and into blocks, so that a
-panel of the right side stays in the first-level cache. `tiles` emits the code.
+The depth is cut into runs, along each of which the left side has one stride, and into blocks, so
+that a panel of the right side stays in the first-level cache. `tiles` emits the code.
 """
-
-from dataclasses import dataclass
 
 from mlir import ir
 
 from tensorc.dialects import dims, types
-from tensorc.dialects.dims import Dim, Shape
-from tensorc.lowering.cpu import nests
-from tensorc.lowering.cpu.folds import Fold, arguments_of
-from tensorc.lowering.cpu.frame import Span
-from tensorc.lowering.cpu.kernel import Kernel, estimate
-from tensorc.lowering.cpu.launch import share_of
-
-
-@dataclass(frozen=True)
-class Side:
-    factor: ir.Value
-    """In the generic's body."""
-    position: int
-    """Of the operand that it comes from."""
-    loops: frozenset[int]
-
-
-def sides_of(fold: Fold) -> tuple[Side, Side] | None:
-    """The two factors, if each is computed from one operand alone."""
-    generic, sides = fold.generic, []
-    axes = nests.Axes((2,) * generic.loop_count)
-    for factor in fold.factors:
-        sources = list(arguments_of(factor, generic))
-        if len(sources) != 1 or not isinstance(sources[0].owner, ir.Block):
-            return None
-        position = sources[0].arg_number
-        index = generic.index(position, axes.index)
-        used = [n for n in range(generic.loop_count) if any(axes.stride(x, n) != 0 for x in index)]
-        sides.append(Side(factor, position, frozenset(used)))
-    return (sides[0], sides[1]) if sides else None
+from tensorc.dialects.dims import Dim
+from tensorc.lowering.cpu.kernel import CpuKernel
+from tensorc.lowering.kernels import nests
+from tensorc.lowering.kernels.folds import Fold
+from tensorc.lowering.kernels.frame import Span
+from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.nests import share_of
+from tensorc.lowering.kernels.products import ProductLoops, Side
 
 
 def even_block(total: Dim, most: int, multiple: int = 1) -> int:
@@ -60,24 +35,16 @@ def _depth_block(length: Dim, longest: int) -> int:
     return block
 
 
-class Product:
-    def __init__(self, kernel: Kernel, fold: Fold, left: Side, right: Side) -> None:
-        self.fold, self._kernel, self.left, self.right = fold, kernel, left, right
-        generic = fold.generic
-        self.dtype = types.accumulator(fold.dtype)
+class Product(ProductLoops):
+    def __init__(self, kernel: CpuKernel, fold: Fold, left: Side, right: Side) -> None:
+        super().__init__(kernel, fold, left, right)
+        self._kernel = kernel
         self.width = kernel.target.panel_width(self.dtype)
         self.tile_rows = kernel.target.register_tile[0]
-        kept, extents = generic.result_loops(), kernel.extents(generic)
-        batch = [loop for loop in kept if loop in left.loops and loop in right.loops]
-        columns = [loop for loop in kept if loop in right.loops and loop not in batch]
-        rows = [loop for loop in kept if loop not in right.loops]
-        self._groups = (batch, rows, columns, generic.folded)
-        self._shapes = [tuple(extents[loop] for loop in group) for group in self._groups]
-        self.batch, self.rows, self.columns, self.depth = map(dims.product, self._shapes)
         self.panels = dims.ceil_divide(self.columns, self.width)
 
         self._run_start = self._find_run()
-        self.runs, self.run_length = nests.split(self._shapes[3], self._run_start)
+        self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
         # A block is some whole runs, or an even share of one.
         longest = kernel.target.l1_bytes * 3 // 4 // (self.width * self.dtype.itemsize)
         self.block_steps = _depth_block(self.run_length, longest)
@@ -106,8 +73,8 @@ class Product:
         return runs, share_of(number % self._step_blocks, self.block_steps, self.run_length)
 
     def loops(self, batch: Dim, row: Dim, column: Dim, run: Dim = 0, step: Dim = 0) -> list[Dim]:
-        digits = list(map(dims.delinearize, (batch, row, column), self._shapes))
-        return self._place([*digits, nests.join(self._shapes[3], self._run_start, run, step)])
+        digits = list(map(dims.delinearize, (batch, row, column), self.shapes))
+        return self.place([*digits, nests.join(self.shapes[3], self._run_start, run, step)])
 
     def locate(self, side: Side, loops: list[Dim]) -> tuple[ir.Value, Dim] | None:
         """Where a factor lies in memory, if it can be used just as it is stored."""
@@ -119,16 +86,10 @@ class Product:
             return None
         return self._kernel.locate(operand, generic.index(side.position, loops))
 
-    def _place(self, digits: list[Shape]) -> list[Dim]:
-        found: dict[int, Dim] = {}
-        for group, index in zip(self._groups, digits, strict=True):
-            found.update(zip(group, index, strict=True))
-        return [found[loop] for loop in range(len(found))]
-
     def _find_run(self) -> int:
-        axes = [nests.Axes(shape) for shape in self._shapes]
-        found = self.locate(self.left, self._place([group.index for group in axes]))
-        return axes[3].inner_start([found[1]]) if found else len(self._shapes[3]) - 1
+        axes = [nests.Axes(shape) for shape in self.shapes]
+        found = self.locate(self.left, self.place([group.index for group in axes]))
+        return axes[3].inner_start([found[1]]) if found else len(self.shapes[3]) - 1
 
     def _left_strides(self) -> tuple[Dim | None, Dim | None]:
         """From row to row and from step to step, where they are constant."""

@@ -7,45 +7,42 @@ that a later sweep needs again is kept in scratch by the first.
 from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
-from mlir.dialects import vector
 
-from tensorc.dialects import dims, traversal, types
+from tensorc.dialects import dims, traversal
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
-from tensorc.lowering.cpu import nests
-from tensorc.lowering.cpu.folds import Fold
-from tensorc.lowering.cpu.frame import Memory, Span, lane_of
-from tensorc.lowering.cpu.kernel import Kernel, estimate
-from tensorc.lowering.cpu.launch import SHARED, TASK_WORK, Launcher, share_of
-from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering.cpu.kernel import CpuKernel
+from tensorc.lowering.cpu.launch import SHARED, TASK_WORK, CpuReader, Launcher
+from tensorc.lowering.kernels import nests
+from tensorc.lowering.kernels.folds import Fold
+from tensorc.lowering.kernels.frame import Memory, Span, fold_lanes
+from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.nests import share_of
+from tensorc.lowering.kernels.rows import NotByRows, Rows, Terms, row_folds
 
 MAX_PIECES = 64
 """How many tasks one long row is cut into, at most."""
 FEW_ROWS = 4
 
 
-class NotByRows(Exception):
-    """A reduction is read in a row other than the one being computed."""
-
-
 def generate(launcher: Launcher) -> bool:
     kernel = launcher.kernel
-    folds = [fold for fold in kernel.folds.values() if fold is not None]
-    if not folds or len(folds) < len(kernel.folds) or len(kernel.outputs) > 1:
+    folds = row_folds(kernel)
+    if not folds:
         return False
     [output] = kernel.outputs
     program = RowProgram(launcher, folds, output.value)
     if not program.is_consistent or (program.is_simple and not program.reads_along_rows):
         return False
 
-    def write_row(reader: Reader, row: Dim) -> None:
+    def write_row(reader: CpuReader, row: Dim) -> None:
         program.emit(reader, row, lambda index: reader.write(output, index))
 
     try:
         launcher.probe(lambda reader: write_row(reader, nests.Axes((program.rows,)).bound()[0]))
     except NotByRows:
         return False
-    rows, terms = program.rows, program.sweeps[0].terms
+    rows, terms = program.rows, program.sweeps[0].count
     row_work = kernel.work_per_element() * estimate(terms)
     is_long = not isinstance(terms, int) or row_work > 2 * TASK_WORK
     if program.is_simple and is_long and isinstance(rows, int) and rows <= FEW_ROWS:
@@ -53,7 +50,7 @@ def generate(launcher: Launcher) -> bool:
         return True
     per_task = dims.maximum(TASK_WORK // kernel.work_per_element() // terms, 1)
 
-    def task(reader: Reader, number: Dim) -> None:
+    def task(reader: CpuReader, number: Dim) -> None:
         reader.frame.loop(
             rows, lambda row: write_row(reader, row), share_of(number, per_task, rows)
         )
@@ -63,91 +60,65 @@ def generate(launcher: Launcher) -> bool:
 
 
 def _generate_in_pieces(
-    launcher: Launcher, program: "RowProgram", rows: int, write_row: Callable[[Reader, Dim], None]
+    launcher: Launcher,
+    program: "RowProgram",
+    rows: int,
+    write_row: Callable[[CpuReader, Dim], None],
 ) -> None:
     """Too few rows to share out: tasks fold a piece of a row each, and a last one joins them."""
     [sweep] = program.sweeps
     fold = sweep.fold
     work = launcher.kernel.work_per_element()
-    pieces = dims.clamp(sweep.terms // (TASK_WORK // work), 1, MAX_PIECES)
+    pieces = dims.clamp(sweep.count // (TASK_WORK // work), 1, MAX_PIECES)
     launcher.share(rows * MAX_PIECES, sweep.wide)
 
-    def fold_piece(reader: Reader, number: Dim) -> None:
+    def fold_piece(reader: CpuReader, number: Dim) -> None:
         row = reader.frame.name(number // pieces, rows)
         piece = reader.frame.name(number % pieces, pieces)
         total = sweep.emit(reader, row, (piece, pieces))
         reader.frame.store(reader.memory[SHARED], row * MAX_PIECES + piece, total)
 
-    def join_pieces(reader: Reader, row: Dim) -> Num:
+    def join_pieces(reader: CpuReader, row: Dim) -> Num:
         def step(piece: Dim, total: Num) -> Num:
             part = reader.frame.load(reader.memory[SHARED], row * MAX_PIECES + piece)
             return fold.combine(total, part)
 
         return reader.fold_in_blocks(fold, pieces, None, step)
 
-    launcher.run(rows * pieces, fold_piece, work * estimate(rows * sweep.terms))
+    launcher.run(rows * pieces, fold_piece, work * estimate(rows * sweep.count))
     program.totals = [join_pieces]
     launcher.run(rows, write_row, 0)
 
 
-class Sweep:
+class Sweep(Terms):
     """One reduction over one row."""
 
     def __init__(self, launcher: Launcher, fold: Fold, held: Sequence[ir.Value]) -> None:
-        self.fold, self._kernel = fold, launcher.kernel
-        self.result = fold.generic.op.result
-        self.wide = types.accumulator(fold.dtype)
-        extents = self._kernel.extents(fold.generic)
-        self._shape = tuple(extents[loop] for loop in fold.generic.folded)
-        self.terms = dims.product(self._shape)
-        axes, kept = nests.Axes(self._shape), nests.Axes(self._kernel.shape(self.result))
-
-        def touch(reader: Reader) -> None:
-            for value in held:
-                reader.held[value] = _any_number(reader, value)
-            reader.evaluate(fold.generic, self.loops(kept.bound(), axes.bound()), [fold.term])
-
-        addresses = launcher.probe(touch)
-        self._start = axes.inner_start(addresses)
-        self._outer, self._length = nests.split(self._shape, self._start)
-        lanes = self._kernel.vector_lanes()
+        super().__init__(launcher.kernel, launcher.probe, fold, held)
+        lanes = launcher.kernel.vector_lanes()
         self._width = 4 * lanes
-        while self._width > 1 and dims.is_nonnegative(self._width // 2 - self._length):
+        while self._width > 1 and dims.is_nonnegative(self._width // 2 - self.length):
             self._width //= 2
-        gathers = [
-            sum(view.last_stride(address) not in (0, 1) for address in addresses)
-            for view in (axes, kept)
-        ]
-        fill = [min(estimate(n), lanes) for n in (self._length, dims.product(kept.shape))]
-        self.is_along_rows = (gathers[0] * lanes + 1) * fill[1] < (gathers[1] * lanes + 1) * fill[0]
-        """Whether lanes along the row do better than a lane for each row."""
 
-    def loops(self, kept: Shape, folded: Shape) -> list[Dim]:
-        loops = self._kernel.loops_at(self.result, kept)
-        for loop, digit in zip(self.fold.generic.folded, folded, strict=True):
-            loops[loop] = digit
-        return loops
-
-    def emit(self, reader: Reader, row: Dim, piece: tuple[Dim, Dim] | None = None) -> Num:
+    def emit(self, reader: CpuReader, row: Dim, piece: tuple[Dim, Dim] | None = None) -> Num:
         """The fold of a row, or of piece n of so many, without the generic's starting value."""
         frame, fold, width = reader.frame, self.fold, self._width
-        kept = dims.delinearize(row, self._kernel.shape(self.result))
-        whole, rest = self._length // width, self._length % width
+        whole, rest = self.length // width, self.length % width
         lanes = width if width > 1 else None
         vectors: Span | None = None
         runs: Span | None = None
         has_tail: Dim = 1
         if piece is not None:
             number, count = piece
-            if self._outer == 1:
+            if self.runs == 1:
                 vectors = share_of(number, dims.ceil_divide(whole, count), whole)
                 has_tail = number + 2 - count
             else:
-                runs = share_of(number, dims.ceil_divide(self._outer, count), self._outer)
+                runs = share_of(number, dims.ceil_divide(self.runs, count), self.runs)
 
         def add_run(outer: Dim, total: Num) -> Num:
             def loops(position: Dim) -> list[Dim]:
-                return self.loops(kept, nests.join(self._shape, self._start, outer, position))
+                return self.loops(row, outer, position)
 
             def add_vector(count: Dim, total: Num) -> Num:
                 with frame.vector(width) as lane:
@@ -160,19 +131,13 @@ class Sweep:
 
             run = reader.fold_in_blocks(fold, whole, lanes, add_vector, vectors)
             [run] = frame.when_positive(dims.minimum(rest, has_tail), add_tail, [run])
-            return run if self._outer == 1 else fold.combine(total, run)
+            return run if self.runs == 1 else fold.combine(total, run)
 
-        total = reader.fold_in_blocks(fold, self._outer, lanes, add_run, runs)
-        while total.lanes and total.lanes > 1:
-            half = total.lanes // 2
-            halves = (list(range(first, first + half)) for first in (0, half))
-            total = fold.combine(
-                *(Num(vector.shuffle(total.value, total.value, x)) for x in halves)
-            )
-        return lane_of(total, 0) if total.lanes else total
+        total = reader.fold_in_blocks(fold, self.runs, lanes, add_run, runs)
+        return fold_lanes(total, fold.combine)
 
 
-class RowProgram:
+class RowProgram(Rows):
     """The sweeps that compute one row of `value`. `given` are tensors that the caller holds."""
 
     def __init__(
@@ -182,56 +147,30 @@ class RowProgram:
         value: ir.Value,
         given: Sequence[ir.Value] = (),
     ) -> None:
-        kernel = self._kernel = launcher.kernel
+        super().__init__(launcher.kernel, folds, value)
+        kernel = launcher.kernel
+        self._lanes = kernel.vector_lanes()
         held = [*given, *(fold.generic.op.result for fold in folds)]
         self.sweeps = [Sweep(launcher, fold, held) for fold in folds]
-        self.totals: list[Callable[[Reader, Dim], Num]] = [sweep.emit for sweep in self.sweeps]
-        self.rows = kernel.shapes.type(self.sweeps[0].result).size
-        self._shape = kernel.shape(value)
-        self._length = dims.product(self._shape) // self.rows
-        sizes = {kernel.shapes.type(sweep.result).size for sweep in self.sweeps}
-        self.is_consistent = len(sizes) == 1 and self._length * self.rows == dims.product(
-            self._shape
-        )
-        self.is_simple = len(folds) == 1 and self._length == 1
-        self.reads_along_rows = self.sweeps[0].is_along_rows
+        self.totals: list[Callable[[CpuReader, Dim], Num]] = [sweep.emit for sweep in self.sweeps]
+        self.reads_along_rows = self.sweeps[0].is_along_rows(self._lanes)
         self._reused = _reused_values(kernel, [*map(_swept_inputs, folds), [value]], set(held))
 
-    def emit(self, reader: Reader, row: Dim, write: Callable[[Shape], None]) -> None:
+    def emit(self, reader: CpuReader, row: Dim, write: Callable[[Shape], None]) -> None:
         frame = reader.frame
         stashes = [_Stash(reader, value, row, self.rows) for value in self._reused]
         for sweep, total_of in zip(self.sweeps, self.totals, strict=True):
-            shape = self._kernel.shape(sweep.result)
-            loops = self._kernel.loops_at(sweep.result, dims.delinearize(row, shape))
-            total = reader.finish(sweep.fold, loops, total_of(reader, row))
-            reader.held[sweep.result] = _for_row(total, shape, row)
+            sweep.hold(reader, row, total_of(reader, row))
             for stash in stashes:
                 stash.end_sweep()
 
-        def write_at(position: Dim) -> None:
-            write(nests.in_row(self._shape, self.rows, row, position))
-
-        frame.sweep(self._length, 2 * self._kernel.vector_lanes(), write_at)
-
-
-def _for_row(total: Num, shape: Shape, row: Dim) -> Callable[[Shape], Num]:
-    def read(index: Shape) -> Num:
-        if dims.linearize(index, shape) != row:
-            raise NotByRows
-        return total
-
-    return read
-
-
-def _any_number(reader: Reader, value: ir.Value) -> Callable[[Shape], Num]:
-    memory = reader.frame.scratch(1, reader.kernel.shapes.dtype(value))
-    return lambda _: reader.frame.load(memory, 0)
+        frame.sweep(self.length, 2 * self._lanes, lambda n: write(self.index(row, n)))
 
 
 class _Stash:
     """One row of a value: stored by the first sweep that computes it, and loaded by later ones."""
 
-    def __init__(self, reader: Reader, value: ir.Value, row: Dim, rows: Dim) -> None:
+    def __init__(self, reader: CpuReader, value: ir.Value, row: Dim, rows: Dim) -> None:
         type = reader.kernel.shapes.type(value)
         self._reader, self._value, self._shape = reader, value, type.shape
         self._first = row * (type.size // rows)
@@ -259,7 +198,7 @@ def _swept_inputs(fold: Fold) -> list[ir.Value]:
 
 
 def _reused_values(
-    kernel: Kernel, sweeps: Sequence[Sequence[ir.Value]], held: set[ir.Value]
+    kernel: CpuKernel, sweeps: Sequence[Sequence[ir.Value]], held: set[ir.Value]
 ) -> list[ir.Value]:
     """Computed values that a sweep reads, element for element, after an earlier one did."""
     earlier: set[ir.Value] = set()
@@ -279,12 +218,12 @@ def _reused_values(
     return list(reused)
 
 
-def _is_computed(kernel: Kernel, value: ir.Value) -> bool:
+def _is_computed(kernel: CpuKernel, value: ir.Value) -> bool:
     is_view = kernel.through_view(value, (0,) * kernel.shapes.rank(value)) is not None
     return traversal.defining_op(value) in kernel.generics and not is_view
 
 
-def _aligned_operands(kernel: Kernel, value: ir.Value) -> Iterator[ir.Value]:
+def _aligned_operands(kernel: CpuKernel, value: ir.Value) -> Iterator[ir.Value]:
     op = traversal.defining_op(value)
     if op is not None and op.name in ("tensor.reshape", "tensor.cast"):
         yield op.operands[0]

@@ -13,9 +13,10 @@ from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
-from tensorc.lowering.cpu.frame import Memory, Span
-from tensorc.lowering.cpu.products import Product, Side
-from tensorc.lowering.cpu.reader import Reader
+from tensorc.lowering.cpu.launch import CpuReader
+from tensorc.lowering.cpu.products import Product
+from tensorc.lowering.kernels.frame import Memory, Span
+from tensorc.lowering.kernels.products import Side
 
 TILE_UNROLL = 4
 
@@ -42,7 +43,7 @@ class Matrix:
 
 
 def multiply(
-    reader: Reader, product: Product, block: Block, sums: Matrix, left: Matrix | None = None
+    reader: CpuReader, product: Product, block: Block, sums: Matrix, left: Matrix | None = None
 ) -> None:
     """Fill `sums` with a block of the product. `left`, if given, holds the left side's rows."""
     frame = reader.frame
@@ -70,7 +71,7 @@ class _Tiles:
     """The tiles of one block of the depth."""
 
     def __init__(
-        self, reader: Reader, product: Product, block: Block, number: Dim, sums: Matrix
+        self, reader: CpuReader, product: Product, block: Block, number: Dim, sums: Matrix
     ) -> None:
         self._reader, self._frame, self._product = reader, reader.frame, product
         self._block, self._number, self._sums = block, number, sums

@@ -13,7 +13,7 @@ from mlir import ir
 
 from tensorc.dialects import traversal
 from tensorc.dialects.num import Num
-from tensorc.lowering.math import exponential, logarithm, power, sigmoids, trigonometric
+from tensorc.lowering.math import exponential, logarithm, power, remainder, sigmoids, trigonometric
 
 _EXPANSIONS: dict[str, Callable[..., Num]] = {
     "math.exp": exponential.exp,
@@ -26,6 +26,7 @@ _EXPANSIONS: dict[str, Callable[..., Num]] = {
     "math.cos": trigonometric.cos,
     "math.powf": power.power,
 }
+_GPU_EXPANSIONS = _EXPANSIONS | {"arith.remf": remainder.remainder}
 
 EXPANDED = frozenset(_EXPANSIONS)
 """The names of the ops that `expand_math` replaces."""
@@ -33,16 +34,14 @@ EXPANDED = frozenset(_EXPANSIONS)
 
 def expand_math(module: ir.Module) -> None:
     """Replace exp, log, tanh, erf, sin, cos, pow and their kin by plain arithmetic."""
-    for op in _expandable_ops(module):
-        with ir.InsertionPoint(op), op.location:
-            result = _EXPANSIONS[op.name](*map(Num, op.operands))
-        op.result.replace_all_uses_with(result.value)
-        op.erase()
-
-
-def _expandable_ops(module: ir.Module) -> list[ir.Operation]:
-    named = (op for op in traversal.walk(module.operation) if op.name in EXPANDED)
-    return [op for op in named if _is_supported(op.result.type)]
+    for part in traversal.operations(module.body):
+        expansions = _GPU_EXPANSIONS if part.name == "gpu.module" else _EXPANSIONS
+        named = (op for op in traversal.walk(part) if op.name in expansions)
+        for op in [op for op in named if _is_supported(op.result.type)]:
+            with ir.InsertionPoint(op), op.location:
+                result = expansions[op.name](*map(Num, op.operands))
+            op.result.replace_all_uses_with(result.value)
+            op.erase()
 
 
 def _is_supported(type: ir.Type) -> bool:

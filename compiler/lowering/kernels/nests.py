@@ -56,3 +56,8 @@ def in_row(shape: Shape, rows: Dim, row: Dim, position: Dim) -> Shape:
         if dims.product(shape[:start]) == rows:
             return join(shape, start, row, position)
     return dims.delinearize(row * (dims.product(shape) // rows) + position, shape)
+
+
+def share_of(number: Dim, length: Dim, total: Dim) -> tuple[Dim, Dim]:
+    """The span of block `number`, when `total` is cut into blocks of `length`."""
+    return number * length, dims.minimum((number + 1) * length, total)

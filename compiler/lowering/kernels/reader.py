@@ -1,7 +1,7 @@
 """Computes any tensor of a kernel at a given index, from linalg's maps and bodies."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
 
@@ -11,10 +11,10 @@ from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.generics import Generic
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
-from tensorc.lowering.cpu.folds import Fold
-from tensorc.lowering.cpu.frame import Frame, Memory, Span
-from tensorc.lowering.cpu.kernel import Kernel, Output
-from tensorc.lowering.emitting import word_type
+from tensorc.lowering.emitting import Pointer, pointer_type, word_type
+from tensorc.lowering.kernels.folds import Fold
+from tensorc.lowering.kernels.frame import Frame, Memory, Span
+from tensorc.lowering.kernels.kernel import Kernel, Output
 
 SUM_BLOCK = 64
 """A float sum starts again from zero after this many terms, at each of up to three levels."""
@@ -30,24 +30,56 @@ Scalars = dict[ir.Value, Num | Dim]
 """Values of type `index` stay symbolic, so that reads through them can be vector loads."""
 
 
+def operand_types(kernel: Kernel) -> list[ir.Type]:
+    """What the host passes: each scalar, each tensor and its dynamic sizes, and each result."""
+    found = []
+    for argument in kernel.arguments:
+        if types.is_tensor(argument.type):
+            dynamic = types.static_sizes(argument.type).count(None)
+            found += [pointer_type(), *[word_type()] * dynamic]
+        else:
+            found.append(elements.register_type(kernel.shapes.dtype(argument)))
+    return found + [pointer_type()] * len(kernel.outputs)
+
+
 class Reader:
-    def __init__(
-        self,
-        kernel: Kernel,
-        frame: Frame,
-        arguments: dict[tuple[ir.Value, int | None], Num],
-        memory: dict[ir.Value | int, Memory],
-    ) -> None:
-        """`arguments` has each scalar and each dynamic size; `memory` each tensor and result."""
-        self.kernel, self.frame, self.memory = kernel, frame, memory
+    def __init__(self, kernel: Kernel, frame: Frame, operands: Iterator[ir.Value]) -> None:
+        """Takes from `operands` the values that `operand_types` lists."""
+        self.kernel, self.frame = kernel, frame
+        self.memory: dict[ir.Value | int, Memory] = {}
+        """Each tensor argument, and each result by its position."""
         self.held: dict[ir.Value, Callable[[Shape], Num]] = {}
         """Tensors that a generator supplies in its own way."""
-        self._arguments = arguments
+        self._arguments: dict[tuple[ir.Value, int | None], Num] = {}
+        for argument in kernel.arguments:
+            if not types.is_tensor(argument.type):
+                self._arguments[argument, None] = Num(next(operands))
+                continue
+            self._bind_tensor(argument, next(operands))
+            for axis, size in enumerate(types.static_sizes(argument.type)):
+                if size is None:
+                    self._arguments[argument, axis] = Num(next(operands))
+        for output in kernel.outputs:
+            dtype = kernel.shapes.dtype(output.value)
+            self.memory[output.position] = Memory(Pointer(next(operands)), dtype)
         frame.outside = self._symbol_value
+
+    def _bind_tensor(self, argument: ir.Value, operand: ir.Value) -> None:
+        self.memory[argument] = Memory(Pointer(operand), self.kernel.shapes.dtype(argument))
 
     def write(self, output: Output, index: Shape) -> None:
         element = self.read(output.value, index)
         self.frame.store(self.memory[output.position], output.address(index), element)
+
+    def write_total(self, fold: Fold, loops: Sequence[Dim], total: Num) -> None:
+        """Write the element of the output that depends on this one of a reduction's result."""
+        result = fold.generic.op.result
+        element = self.finish(fold, loops, total)
+        self.held[result] = lambda _: element
+        kept = tuple(loops[loop] for loop in fold.generic.result_loops())
+        index = self.kernel.follow_to_output(result, kept)
+        assert index is not None
+        self.write(self.kernel.outputs[0], index)
 
     def read(self, value: ir.Value, index: Shape) -> Num:
         while value not in self.held and (found := self.kernel.through_view(value, index)):

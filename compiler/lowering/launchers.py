@@ -1,0 +1,47 @@
+"""The native function behind each call of a kernel, generated when it is first needed."""
+
+from collections.abc import Mapping
+
+from mlir import ir
+
+from tensorc.dialects import model, traversal
+from tensorc.lowering import cpu, gpu
+from tensorc.lowering.buffers import Buffer
+from tensorc.lowering.gpu.device import DeviceModule
+from tensorc.lowering.targets import GpuTarget, Target
+
+
+class Launchers:
+    def __init__(self, module: ir.Module, target: Target) -> None:
+        self._target = target
+        self._kernels = {traversal.symbol_name(kernel): kernel for kernel in model.kernels(module)}
+        self._names: dict[tuple[str, bool, tuple[int, ...]], str] = {}
+        self._point = ir.InsertionPoint(module.body)
+        with self._point:
+            self._device = DeviceModule(module) if isinstance(target, GpuTarget) else None
+
+    @property
+    def device_kernels(self) -> list[str]:
+        return [] if self._device is None else self._device.names
+
+    def name_for(self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]) -> str:
+        """On a GPU, a kernel has a function for each way in which its operands are placed."""
+        symbol = call.attributes["callee"].value
+        on_device = any(buffers[result].on_device for result in call.results)
+        on_host = tuple(
+            position
+            for position, operand in enumerate(call.operands)
+            if on_device and operand in buffers and not buffers[operand].on_device
+        )
+        key = symbol, on_device, on_host
+        if key not in self._names:
+            # The number keeps names apart from each other's suffixes, and from libc's.
+            name = self._names[key] = f"k{len(self._names)}.{symbol}"
+            kernel = self._kernels[symbol]
+            with self._point, kernel.location:
+                if on_device:
+                    assert isinstance(self._target, GpuTarget) and self._device is not None
+                    gpu.generate_kernel(kernel, name, self._target, self._device, on_host)
+                else:
+                    cpu.generate_kernel(kernel, name, self._target.host)
+        return self._names[key]
