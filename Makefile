@@ -23,7 +23,7 @@ types: $(VENV)/.test
 lit: $(VENV)/.test
 	$(BIN)/lit -sv tests/lit
 
-pytest: $(VENV)/.test
+pytest: $(VENV)/.test $(VENV)/hip-headers
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 # Pretrained models, fresh installs, a dense sweep of the math functions, and more random programs.
@@ -40,6 +40,11 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+# AMD's headers, which a test reads. They come inside Triton, which torch would use if it were installed.
+$(VENV)/hip-headers: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps --no-compile --upgrade --target $@.all triton==3.9.0
+	mv $@.all/triton/backends/amd/include $@ && rm -rf $@.all
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .

@@ -4,26 +4,15 @@
 #include "cuda_api.h"
 #include "driver.h"
 
-const tc_vendor vendor = {
-    .name = "CUDA",
-    .oldest_version = "one for CUDA 12.0",
-    .libraries = (const char *const[]){"libcuda.so.1", NULL},
-    .out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
-    .no_device = CUDA_ERROR_NO_DEVICE,
-    .max_grid_threads = INT64_MAX,
-    .default_shared_bytes = 48 << 10,
-    .updates_running_graphs = true,
-};
-
 static struct {
   TC_DRIVER_FUNCTIONS(DECLARE)
 } api;
 
 static CUcontext primary;
 
-const char *driver_take_error(int status) {
-  const char *name;
-  return api.cuGetErrorName(status, &name) == CUDA_SUCCESS ? name : NULL;
+void driver_take_error(int status, const char **name, const char **meaning) {
+  if (api.cuGetErrorName(status, name) != CUDA_SUCCESS) *name = NULL;
+  if (api.cuGetErrorString(status, meaning) != CUDA_SUCCESS) *meaning = NULL;
 }
 
 bool driver_start(void *library, char *device_name, char *architecture) {
@@ -64,7 +53,7 @@ bool driver_find(void **function, void *module, const char *name) {
 
 bool driver_unload(void *module) { return CALL(cuModuleUnload, module); }
 
-bool driver_allow_shared(void *function, int bytes) {
+static bool allow_shared(void *function, int bytes) {
   return CALL(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
 }
 
@@ -141,7 +130,7 @@ bool driver_instantiate(void **executable, void *graph) {
   return CALL(cuGraphInstantiateWithFlags, (CUgraphExec *)executable, graph, 0);
 }
 
-bool driver_update_node(void *executable, void *node, const tc_launch *launch) {
+static bool update_node(void *executable, void *node, const tc_launch *launch) {
   CUDA_KERNEL_NODE_PARAMS_v2 parameters = node_of(launch);
   return CALL(cuGraphExecKernelNodeSetParams_v2, executable, node, &parameters);
 }
@@ -152,3 +141,15 @@ bool driver_replay(void *executable, void *stream) {
 
 bool driver_destroy_executable(void *executable) { return CALL(cuGraphExecDestroy, executable); }
 bool driver_destroy_graph(void *graph) { return CALL(cuGraphDestroy, graph); }
+
+const tc_vendor vendor = {
+    .name = "CUDA",
+    .oldest_version = "one for CUDA 12.0",
+    .libraries = (const char *const[]){"libcuda.so.1", NULL},
+    .out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
+    .no_device = CUDA_ERROR_NO_DEVICE,
+    .max_grid_threads = INT64_MAX,
+    .allow_shared = allow_shared,
+    .default_shared_bytes = 48 << 10,
+    .update_node = update_node,
+};

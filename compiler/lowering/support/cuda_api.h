@@ -8,6 +8,7 @@
 #define TC_DRIVER_FUNCTIONS(X)                                                                     \
   X(CUresult, cuInit, unsigned)                                                                    \
   X(CUresult, cuGetErrorName, CUresult, const char **)                                             \
+  X(CUresult, cuGetErrorString, CUresult, const char **)                                           \
   X(CUresult, cuDeviceGet, CUdevice *, int)                                                        \
   X(CUresult, cuDeviceGetName, char *, int, CUdevice)                                              \
   X(CUresult, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                           \

@@ -44,13 +44,14 @@ const char *tc_message(void) { return thread.message; }
 
 bool tc_check(int status, const char *call) {
   if (!status) return true;
-  const char *name = driver_take_error(status);
+  const char *name, *meaning;
+  driver_take_error(status, &name, &meaning);
   bool is_memory = status == vendor.out_of_memory;
   const char *cause = is_memory                    ? "there is not enough GPU memory: "
                       : status == vendor.no_device ? "there is no GPU: "
                                                    : "";
-  return tc_fail(is_memory ? TC_OUT_OF_MEMORY : TC_DEVICE_FAILED, "%s%s failed with %s (%d)", cause,
-                 call, name ? name : "an unknown error", status);
+  return tc_fail(is_memory ? TC_OUT_OF_MEMORY : TC_DEVICE_FAILED, "%s%s failed with %s (%s)", cause,
+                 call, name ? name : "an unknown status", meaning ? meaning : "no description");
 }
 
 void *tc_symbol(void *library, const char *name) {

@@ -35,26 +35,29 @@ bool tc_is_forked(void);
 /* The vendor's. */
 
 typedef struct {
-  const char *name, *oldest_version;
-  const char *const *libraries; /* in order of preference, ending in null */
-  int out_of_memory, no_device; /* statuses */
-  int64_t max_grid_threads;
-  int64_t default_shared_bytes; /* more must be asked for */
-  bool updates_running_graphs;  /* without disturbing the launches that are under way */
-} tc_vendor;
-
-extern const tc_vendor vendor;
-
-typedef struct {
   void *function;
   unsigned blocks, threads, shared_bytes;
   void **arguments;
 } tc_launch;
 
+typedef struct {
+  const char *name, *oldest_version;
+  const char *const *libraries; /* in order of preference, ending in null */
+  int out_of_memory, no_device; /* statuses */
+  int64_t max_grid_threads;
+  /* Null if a kernel may have all the shared memory that there is without asking. */
+  bool (*allow_shared)(void *function, int bytes);
+  int64_t default_shared_bytes;
+  /* Leaves the launches that are under way as they are. Null if graphs cannot be updated. */
+  bool (*update_node)(void *executable, void *node, const tc_launch *);
+} tc_vendor;
+
+extern const tc_vendor vendor;
+
 enum tc_direction { TC_TO_DEVICE, TC_TO_HOST, TC_WITHIN_DEVICE };
 
-/* Called for each status but success. */
-const char *driver_take_error(int status);
+/* Called for each status but success. Either text may be null. */
+void driver_take_error(int status, const char **name, const char **meaning);
 bool driver_start(void *library, char *device_name, char *architecture);
 /* Makes our device this thread's current one, and puts the earlier one back. */
 bool driver_bind(void);
@@ -64,7 +67,6 @@ bool driver_wait_for_device(void);
 bool driver_load(void **module, const void *image);
 bool driver_find(void **function, void *module, const char *name);
 bool driver_unload(void *module);
-bool driver_allow_shared(void *function, int bytes);
 bool driver_launch(const tc_launch *, void *stream);
 
 bool driver_allocate(void **data, int64_t bytes);
@@ -86,7 +88,6 @@ bool driver_create_graph(void **graph);
 /* `after` may be null. */
 bool driver_add_node(void **node, void *graph, void *after, const tc_launch *);
 bool driver_instantiate(void **executable, void *graph);
-bool driver_update_node(void *executable, void *node, const tc_launch *);
 bool driver_replay(void *executable, void *stream);
 bool driver_destroy_executable(void *executable);
 bool driver_destroy_graph(void *graph);

@@ -5,29 +5,17 @@
 #include "driver.h"
 #include "hip_api.h"
 
-const tc_vendor vendor = {
-    .name = "ROCm",
-    .oldest_version = "ROCm 6.0",
-    .libraries = (const char *const[]){"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so",
-                                       "/opt/rocm/lib/libamdhip64.so.7",
-                                       "/opt/rocm/lib/libamdhip64.so.6", NULL},
-    .out_of_memory = hipErrorOutOfMemory,
-    .no_device = hipErrorNoDevice,
-    .max_grid_threads = UINT32_MAX,
-    .default_shared_bytes = INT32_MAX,
-    .updates_running_graphs = false, /* HIP's manual does not promise it */
-};
-
 static struct {
   TC_DRIVER_FUNCTIONS(DECLARE)
 } api;
 
 static _Thread_local int earlier_device;
 
-const char *driver_take_error(int status) {
+void driver_take_error(int status, const char **name, const char **meaning) {
+  *name = api.hipGetErrorName(status);
+  *meaning = api.hipGetErrorString(status);
   /* PyTorch would otherwise find our error there, and take it for its own. */
   api.hipGetLastError();
-  return api.hipGetErrorName(status);
 }
 
 bool driver_start(void *library, char *device_name, char *architecture) {
@@ -57,12 +45,6 @@ bool driver_find(void **function, void *module, const char *name) {
 }
 
 bool driver_unload(void *module) { return CALL(hipModuleUnload, module); }
-
-/* A kernel may have all that there is without asking. */
-bool driver_allow_shared(void *function, int bytes) {
-  (void)function, (void)bytes;
-  return true;
-}
 
 bool driver_launch(const tc_launch *launch, void *stream) {
   return CALL(hipModuleLaunchKernel, launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
@@ -111,21 +93,16 @@ bool driver_elapsed(float *milliseconds, void *start, void *end) {
 
 bool driver_destroy_event(void *event) { return CALL(hipEventDestroy, event); }
 
-/* `func` is a host function's address or else, as here, a module's function. */
-static hipKernelNodeParams node_of(const tc_launch *launch) {
-  return (hipKernelNodeParams){
-      .func = launch->function,
+bool driver_create_graph(void **graph) { return CALL(hipGraphCreate, (hipGraph_t *)graph, 0); }
+
+bool driver_add_node(void **node, void *graph, void *after, const tc_launch *launch) {
+  hipKernelNodeParams parameters = {
+      .func = launch->function, /* HIP takes a module's function in place of a host stub */
       .gridDim = {launch->blocks, 1, 1},
       .blockDim = {launch->threads, 1, 1},
       .sharedMemBytes = launch->shared_bytes,
       .kernelParams = launch->arguments,
   };
-}
-
-bool driver_create_graph(void **graph) { return CALL(hipGraphCreate, (hipGraph_t *)graph, 0); }
-
-bool driver_add_node(void **node, void *graph, void *after, const tc_launch *launch) {
-  hipKernelNodeParams parameters = node_of(launch);
   hipGraphNode_t earlier = after;
   return CALL(hipGraphAddKernelNode, (hipGraphNode_t *)node, graph, after ? &earlier : NULL,
               after ? 1 : 0, &parameters);
@@ -135,14 +112,23 @@ bool driver_instantiate(void **executable, void *graph) {
   return CALL(hipGraphInstantiateWithFlags, (hipGraphExec_t *)executable, graph, 0);
 }
 
-bool driver_update_node(void *executable, void *node, const tc_launch *launch) {
-  hipKernelNodeParams parameters = node_of(launch);
-  return CALL(hipGraphExecKernelNodeSetParams, executable, node, &parameters);
-}
-
 bool driver_replay(void *executable, void *stream) {
   return CALL(hipGraphLaunch, executable, stream);
 }
 
 bool driver_destroy_executable(void *executable) { return CALL(hipGraphExecDestroy, executable); }
 bool driver_destroy_graph(void *graph) { return CALL(hipGraphDestroy, graph); }
+
+const tc_vendor vendor = {
+    .name = "ROCm",
+    .oldest_version = "ROCm 6.0",
+    .libraries = (const char *const[]){"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so",
+                                       "/opt/rocm/lib/libamdhip64.so.7",
+                                       "/opt/rocm/lib/libamdhip64.so.6", NULL},
+    .out_of_memory = hipErrorOutOfMemory,
+    .no_device = hipErrorNoDevice,
+    .max_grid_threads = UINT32_MAX,
+    /* Up to ROCm 7 at least, each update takes device memory until the graph is destroyed
+     * (ROCm/rocm-systems#10713), and some releases ignored updates (ROCm/clr#42). */
+    .update_node = NULL,
+};

@@ -9,6 +9,7 @@
 #define TC_DRIVER_FUNCTIONS(X)                                                                     \
   X(hipError_t, hipInit, unsigned)                                                                 \
   X(const char *, hipGetErrorName, hipError_t)                                                     \
+  X(const char *, hipGetErrorString, hipError_t)                                                   \
   X(hipError_t, hipGetLastError, void)                                                             \
   X(hipError_t, hipGetDevice, int *)                                                               \
   X(hipError_t, hipSetDevice, int)                                                                 \
@@ -37,8 +38,6 @@
   X(hipError_t, hipGraphAddKernelNode, hipGraphNode_t *, hipGraph_t, const hipGraphNode_t *,       \
     size_t, const hipKernelNodeParams *)                                                           \
   X(hipError_t, hipGraphInstantiateWithFlags, hipGraphExec_t *, hipGraph_t, unsigned long long)    \
-  X(hipError_t, hipGraphExecKernelNodeSetParams, hipGraphExec_t, hipGraphNode_t,                   \
-    const hipKernelNodeParams *)                                                                   \
   X(hipError_t, hipGraphLaunch, hipGraphExec_t, hipStream_t)                                       \
   X(hipError_t, hipGraphExecDestroy, hipGraphExec_t)                                               \
   X(hipError_t, hipGraphDestroy, hipGraph_t)

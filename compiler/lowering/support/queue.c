@@ -1,7 +1,8 @@
 /* Launches are recorded, and sent to the stream in runs.
  *
  * The second time that a run of the same kernels is seen, it becomes a graph. From then on it costs
- * one call of the driver, and one more for each launch whose arguments or grid have changed.
+ * one call of the driver, and one more for each launch whose arguments or grid have changed. Where
+ * graphs cannot be updated, runs are the same only if those are too.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,13 +13,14 @@
 #define SHORTEST_GRAPH 3
 #define LONGEST_RUN 512 /* so that the device works while a long loop is still being recorded */
 #define REMEMBERED_RUNS 64
-#define GRID_WORDS ((int64_t)(sizeof(tc_grid) / sizeof(int64_t)))
+#define WORD_BYTES 8
+#define GRID_WORDS ((int64_t)sizeof(tc_grid) / WORD_BYTES)
 
 /* tc_grids, end to end. */
 typedef struct {
   int64_t *words;
   int64_t size, count;
-  uint64_t hash; /* of the kernels alone */
+  uint64_t hash; /* of what makes runs the same */
 } run;
 
 typedef struct {
@@ -71,10 +73,6 @@ static bool wait_for_stream(tc_queue *queue) {
   return true;
 }
 
-static bool wait_for_replay(tc_queue *queue, const replay *known) {
-  return known->last_sent <= queue->finished_flushes || wait_for_stream(queue);
-}
-
 static void forget(replay *known) {
   if (known->executable) driver_destroy_executable(known->executable);
   if (known->graph) driver_destroy_graph(known->graph);
@@ -83,10 +81,11 @@ static void forget(replay *known) {
   *known = (replay){0};
 }
 
-static bool has_same_kernels(const run *known, const run *pending) {
+static bool is_same_run(const run *known, const run *pending) {
   if (known->hash != pending->hash || known->size != pending->size) return false;
   if (known->count != pending->count) return false;
   if (!known->words) return true;
+  if (!vendor.update_node) return !memcmp(known->words, pending->words, known->size * WORD_BYTES);
   FOR_EACH_GRID(grid, known) {
     const tc_grid *other = counterpart(grid, known, pending);
     if (grid->kernel != other->kernel || grid->argument_count != other->argument_count)
@@ -97,10 +96,10 @@ static bool has_same_kernels(const run *known, const run *pending) {
 
 static bool build(tc_queue *queue, replay *known) {
   const run *pending = &queue->pending;
-  known->launches.words = malloc(pending->size * sizeof(int64_t));
+  known->launches.words = malloc(pending->size * WORD_BYTES);
   known->nodes = malloc(pending->count * sizeof(void *));
   if (!known->launches.words || !known->nodes) return tc_no_host_memory();
-  memcpy(known->launches.words, pending->words, pending->size * sizeof(int64_t));
+  memcpy(known->launches.words, pending->words, pending->size * WORD_BYTES);
   if (!driver_create_graph(&known->graph)) return false;
   void *arguments[MAX_ARGUMENTS], *after = NULL, **node = known->nodes;
   FOR_EACH_GRID(grid, pending) {
@@ -115,11 +114,10 @@ static bool update(tc_queue *queue, replay *known) {
   void *arguments[MAX_ARGUMENTS], **node = known->nodes;
   FOR_EACH_GRID(grid, &queue->pending) {
     tc_grid *earlier = counterpart(grid, &queue->pending, &known->launches);
-    size_t bytes = words_of(grid) * sizeof(int64_t);
+    size_t bytes = words_of(grid) * WORD_BYTES;
     if (memcmp(earlier, grid, bytes)) {
-      if (!vendor.updates_running_graphs && !wait_for_replay(queue, known)) return false;
       tc_launch launch = launch_of(queue, grid, arguments);
-      if (!driver_update_node(known->executable, *node, &launch)) return blame(queue, grid);
+      if (!vendor.update_node(known->executable, *node, &launch)) return blame(queue, grid);
       memcpy(earlier, grid, bytes);
     }
     node++;
@@ -131,13 +129,13 @@ static bool update(tc_queue *queue, replay *known) {
 static replay *recall(tc_queue *queue) {
   replay *oldest = queue->replays;
   for (replay *known = queue->replays; known < queue->replays + REMEMBERED_RUNS; known++) {
-    if (has_same_kernels(&known->launches, &queue->pending)) {
+    if (is_same_run(&known->launches, &queue->pending)) {
       known->last_seen = queue->flushes + 1;
       return known;
     }
     if (known->last_seen < oldest->last_seen) oldest = known;
   }
-  if (!wait_for_replay(queue, oldest)) return NULL;
+  if (oldest->last_sent > queue->finished_flushes && !wait_for_stream(queue)) return NULL;
   forget(oldest);
   oldest->launches = queue->pending;
   oldest->launches.words = NULL;
@@ -188,10 +186,10 @@ static bool check_limits(const tc_queue *queue, const tc_grid *grid) {
 static bool allow_shared(const tc_queue *queue, const tc_grid *grid) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   tc_kernel *kernel = &queue->module->kernels[grid->kernel];
-  if (grid->shared_bytes <= kernel->allowed_shared_bytes) return true;
+  if (!vendor.allow_shared || grid->shared_bytes <= kernel->allowed_shared_bytes) return true;
   pthread_mutex_lock(&lock);
   if (grid->shared_bytes > kernel->allowed_shared_bytes &&
-      driver_allow_shared(kernel->function, grid->shared_bytes))
+      vendor.allow_shared(kernel->function, grid->shared_bytes))
     kernel->allowed_shared_bytes = grid->shared_bytes;
   pthread_mutex_unlock(&lock);
   return !tc_failure() || blame(queue, grid);
@@ -204,14 +202,16 @@ bool tc_enqueue(tc_queue *queue, const tc_grid *grid) {
   run *pending = &queue->pending;
   int64_t size = pending->size + words_of(grid);
   if (size > queue->capacity) {
-    int64_t *words = realloc(pending->words, 2 * size * sizeof(int64_t));
+    int64_t *words = realloc(pending->words, 2 * size * WORD_BYTES);
     if (!words) return tc_no_host_memory();
     pending->words = words;
     queue->capacity = 2 * size;
   }
-  memcpy(pending->words + pending->size, grid, words_of(grid) * sizeof(int64_t));
+  memcpy(pending->words + pending->size, grid, words_of(grid) * WORD_BYTES);
+  int64_t hashed_words = vendor.update_node ? 1 : words_of(grid); /* the kernel is the first */
+  for (int64_t word = pending->size; word < pending->size + hashed_words; word++)
+    pending->hash = (pending->hash + pending->words[word] + 1) * 0x9e3779b97f4a7c15;
   pending->size = size;
-  pending->hash = (pending->hash ^ (grid->kernel + 1)) * 0x100000001b3;
   return ++pending->count < LONGEST_RUN || tc_flush(queue);
 }
 
