@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "compiler/frontends": {"runtime", "dialects", "frontends"},
     "compiler/passes": {"runtime", "dialects", "passes"},
     "compiler/lowering": {"runtime", "dialects", "lowering"},
+    "compiler/emulator": {"runtime", "dialects", "lowering", "emulator"},
 }
 
 

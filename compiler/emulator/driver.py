@@ -1,0 +1,164 @@
+"""The stand-in driver libraries: one for each target, each with one device."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.resources
+import os
+import platform
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlir import ir
+
+from tensorc.emulator.translation import translate
+from tensorc.lowering import toolchain
+from tensorc.lowering.targets import CPU_TARGETS, GPU_TARGETS, GpuTarget, find_target
+
+# In the order of `Kind` in native/driver.h, from -1.
+_COUNTED = ("allocations", "streams", "events", "graphs", "execs", "modules")
+_UNKNOWN_ERROR = 999
+
+
+class _KernelRecord(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("threads", ctypes.c_int64),
+        ("parameter_count", ctypes.c_int64),
+    )
+
+
+@dataclass
+class InjectedFailure:
+    happened: bool = False
+    """Known once the `with` block has ended."""
+
+
+class StandIn:
+    """A driver library in this process, and what tests may ask of it."""
+
+    def __init__(self, target: GpuTarget) -> None:
+        self._target = target
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "driver.o").write_bytes(_driver_object())
+            # Kernels name this library, and so get the instance of it that is loaded already.
+            soname = f"-soname=libtensorc-stand-in-{target.chip}.so"
+            self._code = _link(folder, soname, "driver.o")
+        # The file stays open, so that its path stays good.
+        file = os.memfd_create("tensorc-stand-in")
+        self.path = f"/proc/self/fd/{file}"
+        Path(self.path).write_bytes(self._code)
+        self._library = ctypes.CDLL(self.path)
+        self._library.tc_stand_in_calls.restype = ctypes.c_int64
+        self._library.tc_stand_in_live.restype = ctypes.c_int64
+        self._library.tc_stand_in_describe(
+            target.is_nvidia, target.warp_size, target.shared_bytes, target.processors
+        )
+        self._report(target.name)
+
+    def register(self, device_module: ir.Operation, image: bytes) -> None:
+        """Make the module's kernels the code that a load of `image` gets."""
+        llvm_ir, kernels = translate(device_module, self._target)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "kernels.ll").write_text(llvm_ir, encoding="utf-8")
+            (folder / "driver.so").write_bytes(self._code)
+            flags = [*_host_flags(), "-O1", "-fPIC", "-Wno-override-module"]
+            toolchain.zig(folder, "clang", "-x", "ir", *flags, "-c", "kernels.ll")
+            library = _link(folder, "kernels.o", "driver.so")
+        if self._target.is_nvidia:
+            image = image.rstrip(b"\0") + b"\0"
+        records = (_KernelRecord * len(kernels))(
+            *((kernel.name.encode(), kernel.threads, kernel.parameter_count) for kernel in kernels)
+        )
+        size = ctypes.c_size_t
+        self._library.tc_stand_in_register(
+            image, size(len(image)), library, size(len(library)), records, size(len(records))
+        )
+
+    def recover(self) -> None:
+        """Forget a kernel's fault, which every call reports until then."""
+        self._library.tc_stand_in_recover()
+
+    def calls(self, function: str | None = None) -> int:
+        """How often a driver function has been called, or all of them."""
+        return int(self._library.tc_stand_in_calls(self._exported(function)))
+
+    def live(self) -> dict[str, int]:
+        count = self._library.tc_stand_in_live
+        return {name: count(kind) for kind, name in enumerate(_COUNTED, start=-1)}
+
+    @contextlib.contextmanager
+    def failing(
+        self, function: str | None = None, status: int = _UNKNOWN_ERROR, after: int = 0
+    ) -> Iterator[InjectedFailure]:
+        """Let `after` calls of a driver function, or of any, succeed, and fail the next one."""
+        inject, failure = self._library.tc_stand_in_inject, InjectedFailure()
+        inject(self._exported(function), ctypes.c_int64(after), status)
+        try:
+            yield failure
+        finally:
+            failure.happened = bool(inject(b"", ctypes.c_int64(0), 0))
+
+    @contextlib.contextmanager
+    def reporting(self, device: str | None) -> Iterator[None]:
+        """Claim to be another chip, such as "cuda:sm_75", or to have no device."""
+        self._report(device)
+        try:
+            yield
+        finally:
+            self._report(self._target.name)
+
+    def _report(self, device: str | None) -> None:
+        self._library.tc_stand_in_report(device and device.rpartition(":")[2].encode())
+
+    def _exported(self, function: str | None) -> bytes:
+        if function is not None and not hasattr(self._library, function):
+            raise ValueError(f"the stand-in driver has no function {function!r}")
+        return (function or "").encode()
+
+
+_stand_ins: dict[str, StandIn] = {}
+_lock = threading.Lock()
+
+
+def stand_in(target: str) -> StandIn:
+    with _lock:
+        if target not in _stand_ins:
+            _stand_ins[target] = StandIn(GPU_TARGETS[target])
+        return _stand_ins[target]
+
+
+def stand_in_driver(device_module: ir.Operation, image: bytes, target: GpuTarget) -> str:
+    """The path of a driver library that runs `image`, by running its module on the host."""
+    driver = stand_in(target.name)
+    driver.register(device_module, image)
+    driver.recover()
+    return driver.path
+
+
+def _host_flags() -> list[str]:
+    host = CPU_TARGETS[find_target("cpu").name]
+    return [f"--target={host.machine}-linux-gnu", f"-march={host.architecture}"]
+
+
+@functools.cache
+def _driver_object() -> bytes:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for source in (importlib.resources.files("tensorc.emulator") / "native").iterdir():
+            (folder / source.name).write_bytes(source.read_bytes())
+        sources = sorted(path.name for path in folder.glob("*.c"))
+        machine = ["-target", f"{platform.machine()}-linux-gnu.2.28", "-mcpu=native"]
+        flags = ["-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"]
+        toolchain.zig(folder, "cc", *machine, *flags, "-c", *sources, "-o", "driver.o")
+        return (folder / "driver.o").read_bytes()
+
+
+def _link(folder: Path, *inputs: str) -> bytes:
+    toolchain.zig(folder, "ld.lld", "-shared", "-Bsymbolic", "-znow", *inputs, "-o", "library.so")
+    return (folder / "library.so").read_bytes()
