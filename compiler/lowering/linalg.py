@@ -13,6 +13,7 @@ from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.nodes import dense_attribute
 from tensorc.dialects.ops import OPS
+from tensorc.dialects.ops.contractions import SCORES
 from tensorc.dialects.structured import Linalg
 
 
@@ -25,6 +26,8 @@ def lower_to_linalg(module: ir.Module) -> None:
             op = pending.pop()
             with ir.InsertionPoint(op), op.location, b.recording() as expansion:
                 lowered = _lower(b, op)
+                if SCORES in op.attributes:
+                    lowered.owner.attributes[SCORES] = op.attributes[SCORES]
                 if lowered.type != op.result.type:
                     lowered = tensor.cast(op.result.type, lowered)
             op.result.replace_all_uses_with(lowered)

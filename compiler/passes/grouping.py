@@ -51,6 +51,8 @@ class Stored:
     """Read from memory. With `strided`, at addresses that are linear in the indices."""
 
     strided: bool = False
+    by_matrix: bool = False
+    """Only the last two indices need be, so keys that several heads share are read in place."""
 
 
 Access = Aligned | Mapped | Stored
@@ -134,11 +136,18 @@ class _Grouper:
     def _can_inline(self, node: Node, group: Group, access: Access) -> bool:
         if self._is_full(group) and self._shapes.splat(node.result) is None:
             return False
-        if access == Stored(strided=True) and node.name == "tc.reshape":
-            source = self._shapes.shape(node.inputs[0])
-            if not _only_splits(source, node["shape"]):
+        if isinstance(access, Stored) and access.strided and node.name == "tc.reshape":
+            is_of_batch = access.by_matrix and self._keeps_matrices(node)
+            if not (is_of_batch or _only_splits(self._shapes.shape(node.inputs[0]), node["shape"])):
                 return False
         return not self._is_overwritten(node, group)
+
+    def _keeps_matrices(self, view: Node) -> bool:
+        """Whether the last two axes of a view come from the last two of its operand."""
+        source = self._shapes.shape(view.inputs[0])
+        if view.name == "tc.transpose":
+            return all(axis >= len(source) - 2 for axis in view["order"][-2:])
+        return view.name != "tc.reshape" or source[-2:] == view["shape"][-2:]
 
     def _is_full(self, group: Group) -> bool:
         return len(group.members) >= MAX_GROUP_SIZE
@@ -220,7 +229,8 @@ class _Grouper:
             accesses = [Mapped((node.op,), repeats=node.name == "tc.reduce_window")]
         elif kind is Kind.CONTRACTION:
             group.anchor = node.op
-            accesses = [Stored(strided=not self._is_weight(value)) for value in node.inputs]
+            by_matrix = node.name == "tc.attention"
+            accesses = [Stored(not self._is_weight(value), by_matrix) for value in node.inputs]
         else:
             accesses = [access] * len(node.inputs)
         for operand, operand_access in zip(node.inputs, accesses, strict=True):
@@ -230,7 +240,9 @@ class _Grouper:
         return self._shapes.producer(self._base(value), "tc.weight") is not None
 
     def _through_view(self, node: Node, access: Access) -> Access:
-        if isinstance(access, Stored) or node.name == "tc.reshape":
+        if isinstance(access, Stored):
+            return Stored(access.strided, access.by_matrix and self._keeps_matrices(node))
+        if node.name == "tc.reshape":
             return access
         source = self._shapes.type(node.inputs[0])
         if isinstance(access, Aligned):

@@ -23,6 +23,10 @@ Ints = tuple[int, ...]
 
 LABELS = string.ascii_letters
 
+SCORES = "tc.attention_scores"
+"""Marks the op that gives attention's scaled and masked scores, for a back end that computes the
+softmax in its own way. It reads "causal" if later keys are still to be hidden, or else "full"."""
+
 
 def parse_equation(equation: str) -> tuple[str, str, str]:
     """The labels of the two operands and of the result."""
@@ -167,6 +171,7 @@ def _expand_attention(
         is_bool = b.dtype(bias) == BOOL
         bias = b.select(bias, b.constant(0, wide), -np.inf) if is_bool else b.cast(bias, wide)
         scores = b.add(scores, bias)
+    scores.owner.attributes[SCORES] = ir.StringAttr.get("causal" if causal else "full")
     if causal:
         rows, columns = b.shape(scores)[-2:]
         visible = b.apply("le", b.iota(columns), b.reshape(b.iota(rows), (rows, 1)))

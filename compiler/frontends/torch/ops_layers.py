@@ -209,11 +209,6 @@ def _attention(
     enable_gqa: bool,
 ) -> Value:
     b = c.b
-    if enable_gqa:
-        heads = b.shape(query)[-3]
-        key, value = (
-            repeat_each(b, x, b.rank(x) - 3, heads // b.shape(x)[-3]) for x in (key, value)
-        )
     operands = [query, key, value]
     masks = [] if attn_mask is None else [attn_mask]
     width = b.shape(query)[-1]
@@ -227,6 +222,11 @@ def _attention(
     if any(b.dtype(mask) not in (BOOL, b.dtype(operands[0])) for mask in masks):
         operands = list(map(c.widened, operands))
         masks = [c.tensor(mask, c.wide) for mask in masks]
+    if enable_gqa:
+        heads = b.shape(query)[-3]
+        operands[1:] = (
+            repeat_each(b, x, b.rank(x) - 3, heads // b.shape(x)[-3]) for x in operands[1:]
+        )
     batch = broadcast_shapes(*(b.shape(x)[:-2] for x in operands))
     operands = [b.broadcast(x, (*batch, *b.shape(x)[-2:])) for x in operands]
     masks = [b.broadcast(x, (*batch, b.shape(query)[-2], b.shape(key)[-2])) for x in masks]
