@@ -16,7 +16,7 @@ class Launchers:
         self._target = target
         self._kernels = {traversal.symbol_name(kernel): kernel for kernel in model.kernels(module)}
         self._names: dict[tuple[str, bool, tuple[int, ...]], str] = {}
-        self._point = ir.InsertionPoint(module.body)
+        self._point = ir.InsertionPoint(model.entry_points(module)[0])
         with self._point:
             self._device = DeviceModule(module) if isinstance(target, GpuTarget) else None
 
