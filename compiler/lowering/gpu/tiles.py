@@ -1,0 +1,114 @@
+"""Blocks of a matrix in shared memory, and vectors of what is read from them.
+
+A tile has an outer axis (the rows of a left operand, or the columns of a right one) and a depth.
+Whichever is contiguous runs along its lines. Elements keep the form that they have in memory.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from mlir.dialects import vector
+
+from tensorc.dialects import num
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num
+from tensorc.lowering import elements
+from tensorc.lowering.emitting import Pointer
+from tensorc.lowering.gpu.frame import GpuFrame
+from tensorc.lowering.kernels.frame import Memory, lane_of
+
+BANK_BYTES = 128
+"""One word of each bank."""
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    """Each `span` chunks are permuted by XOR with a key, which changes every `period` lines."""
+
+    chunk_bytes: int = 16
+    span: int = 1
+    period: int = 1
+
+    @staticmethod
+    def down_lines(line_bytes: int, chunk_bytes: int = 16) -> Swizzle:
+        """One under which the same chunk of neighbouring lines falls in different banks."""
+        window = min(line_bytes & -line_bytes, BANK_BYTES)
+        return Swizzle(chunk_bytes, max(window // chunk_bytes, 1), BANK_BYTES // window)
+
+
+@dataclass(frozen=True)
+class Tile:
+    frame: GpuFrame
+    memory: Memory
+    outer: int
+    depth: int
+    depth_last: bool
+    swizzle: Swizzle
+
+    def slot(self, number: Dim) -> Tile:
+        """The tile at that place in an array of them, of which this is the first."""
+        memory = self.frame.at(self.memory, number * self.outer * self.depth)
+        return dataclasses.replace(self, memory=memory)
+
+    def pointer(self, outer: Dim, depth: Dim) -> Pointer:
+        frame, swizzle = self.frame, self.swizzle
+        line, position = (outer, depth) if self.depth_last else (depth, outer)
+        address = line * (self.depth if self.depth_last else self.outer) + position
+        if swizzle.span > 1:
+            window = swizzle.span * self._chunk
+            key = line // swizzle.period % swizzle.span * self._chunk
+            # Whole windows stay outside the XOR, where they can become an immediate offset.
+            moved = frame.index(address % window) ^ frame.index(key)
+            address = address // window * window + frame.name(moved, window)
+        return frame.at(self.memory, address).pointer
+
+    def load(self, outer: Dim, depth: Dim, count: int) -> Num:
+        """A vector of `count` elements along a line, from a multiple of `count` on."""
+        element, most = elements.memory_type(self.memory.dtype), self._widest(count)
+        pointers = self._pointers(outer, depth, count)
+        return joined([pointer.load(element, most, aligned=most) for pointer in pointers])
+
+    def store(self, outer: Dim, depth: Dim, stored: Num) -> None:
+        """A scalar, or a vector along a line, from a multiple of its length on."""
+        count = stored.lanes or 1
+        most = self._widest(count)
+        for number, pointer in enumerate(self._pointers(outer, depth, count)):
+            lanes = range(number * most, (number + 1) * most)
+            pointer.store(stored if most == count else picked(stored, lanes), most)
+
+    @property
+    def _chunk(self) -> int:
+        return self.swizzle.chunk_bytes // self.memory.dtype.itemsize
+
+    def _widest(self, count: int) -> int:
+        return min(count, self._chunk, self.frame.target.vector_bytes // self.memory.dtype.itemsize)
+
+    def _pointers(self, outer: Dim, depth: Dim, count: int) -> list[Pointer]:
+        steps = range(0, count, self._widest(count))
+        if self.depth_last:
+            return [self.pointer(outer, depth + step) for step in steps]
+        return [self.pointer(outer + step, depth) for step in steps]
+
+
+def picked(value: Num, lanes: Iterable[int]) -> Num:
+    return Num(vector.shuffle(value.value, value.value, list(lanes)))
+
+
+def scalars(value: Num) -> list[Num]:
+    return [lane_of(value, lane) for lane in range(value.lanes)] if value.lanes else [value]
+
+
+def joined(parts: Sequence[Num]) -> Num:
+    """One vector from scalars, or from vectors of one length."""
+    first, count = parts[0], len(parts)
+    if first.lanes is None:
+        return num.emit("vector.from_elements", num.shaped(first.element, count), *parts)
+    if count == 1:
+        return first
+    if count % 2:
+        return joined([scalar for part in parts for scalar in scalars(part)])
+    low, high = joined(parts[: count // 2]), joined(parts[count // 2 :])
+    return Num(vector.shuffle(low.value, high.value, list(range(count * first.lanes))))
