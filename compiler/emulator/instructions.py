@@ -63,6 +63,14 @@ _PLAIN = {
     "nvvm.cp.async.commit.group": Model("tc_commit_copies"),
 }
 
+_INTRINSICS = {
+    "llvm.amdgcn.wave.barrier": Model("tc_warp_barrier", 0),
+    "llvm.amdgcn.exp2": Model("tc_flushing_exp2"),
+    "llvm.amdgcn.exp2.f32": Model("tc_flushing_exp2"),
+    "llvm.nvvm.ex2.approx.ftz": Model("tc_flushing_exp2"),
+    "llvm.nvvm.ex2.approx.ftz.f32": Model("tc_flushing_exp2"),
+}
+
 _MATRIX_UNITS = {
     "rocdl.mfma.f32.16x16x16f16": ("mfma", "tc_mfma_16", "f16"),
     "rocdl.mfma.f32.16x16x16bf16.1k": ("mfma", "tc_mfma_16", "bf16"),
@@ -83,7 +91,8 @@ def needs_model(op: ir.Operation) -> bool:
 
 
 def model_of(op: ir.Operation, target: GpuTarget) -> Model:
-    if op.name.startswith("rocdl." if target.is_nvidia else "nvvm."):
+    name = op.attributes["intrin"].value if op.name == "llvm.call_intrinsic" else op.name
+    if name.startswith(("rocdl.", "llvm.amdgcn.") if target.is_nvidia else ("nvvm.", "llvm.nvvm.")):
         raise NotModelledError(op, f"on {target.name}")
     if op.name in _PLAIN:
         return _PLAIN[op.name]
@@ -177,9 +186,10 @@ def _block_barrier(op: ir.Operation) -> Model:
 
 
 def _named_intrinsic(op: ir.Operation) -> Model:
-    if op.attributes["intrin"].value != "llvm.amdgcn.wave.barrier":
+    name = op.attributes["intrin"].value
+    if name not in _INTRINSICS or any(str(value.type) != "f32" for value in op.operands):
         raise NotModelledError(op)
-    return Model("tc_warp_barrier", 0)
+    return _INTRINSICS[name]
 
 
 _CONFIGURED: dict[str, Callable[[ir.Operation], Model]] = {

@@ -22,7 +22,8 @@ from tensorc.emulator.instructions import Model, NotModelledError, integer_const
 from tensorc.lowering.emitting import addressable_function, pointer_type
 from tensorc.lowering.targets import GpuTarget
 
-# As in native/device.h.
+# As in native/device.h and global.c.
+_ORIGIN_SHIFT, _MARKED_PARAMETERS = 56, 127
 _SHARED_WINDOW = 0x1000080
 _OPERAND_BYTES, _RESULT_BYTES = 128, 64
 
@@ -72,8 +73,8 @@ def _is_dynamic_shared(op: ir.Operation) -> bool:
 
 def _describe(function: ir.Operation) -> Kernel:
     parameters = list(traversal.body(function).arguments.types)
-    if any(_size(type) != 8 or isinstance(type, ir.VectorType) for type in parameters):
-        raise NotModelledError(function, "with parameters other than 64-bit words")
+    if not all(isinstance(type, llvm.PointerType) or type == integer(64) for type in parameters):
+        raise NotModelledError(function, "with parameters other than pointers and i64")
     block = function.attributes.get("gpu.known_block_size")
     threads = 0 if block is None else math.prod(block)
     return Kernel(traversal.symbol_name(function), threads, len(parameters))
@@ -84,10 +85,15 @@ def _add_entry(module: ir.Module, kernel: ir.Operation, name: str) -> None:
         block = addressable_function(name, [pointer_type()])
     block.owner.attributes["linkage"] = _linkage("external")
     with ir.InsertionPoint(block):
-        arguments = [
-            llvm.load(type, _offset(block.arguments[0], 8 * position))
-            for position, type in enumerate(traversal.body(kernel).arguments.types)
-        ]
+        arguments = []
+        for position, parameter in enumerate(traversal.body(kernel).arguments):
+            word = llvm.load(integer(64), _offset(block.arguments[0], 8 * position))
+            is_noalias = traversal.argument_attribute(parameter, "llvm.noalias") is not None
+            if is_noalias and position < _MARKED_PARAMETERS:
+                word = llvm.or_(word, _constant((position + 1) << _ORIGIN_SHIFT, integer(64)))
+            arguments.append(
+                llvm.inttoptr(parameter.type, word) if _is_pointer(parameter) else word
+            )
         _call(traversal.symbol_name(kernel), arguments, [])
         llvm.ReturnOp()
 
@@ -166,6 +172,8 @@ class _Translator:
             is_lowest = llvm.icmp(_EQUAL, dividend, lowest)
             overflows = llvm.and_(is_lowest, llvm.icmp(_EQUAL, divisor, _constant(-1, type)))
             undefined = llvm.or_(undefined, overflows)
+        # Instruction selection may move the division above the check.
+        op.operands[1] = llvm.select(undefined, _constant(1, type), divisor)
         if isinstance(type, ir.VectorType):
             lanes = integer(type.shape[0])
             undefined = llvm.icmp(_DIFFERENT, llvm.bitcast(lanes, undefined), _constant(0, lanes))

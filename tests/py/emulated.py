@@ -94,13 +94,14 @@ def register(target, parameters, body, threads):
     The body may use the pointers named in `parameters`, %shared, %thread, %block, and the
     constants %c0 to %c64; all numbers are i32.
     """
-    signature = ", ".join(f"%{name}: !llvm.ptr<1>" for name in parameters.split())
+    signature = ", ".join(f"%{name}: !llvm.ptr<1> {{llvm.noalias}}" for name in parameters.split())
     constants = "\n".join(f"%c{n} = arith.constant {n} : i32" for n in range(65))
     text = f"""
     gpu.module @kernels {{
       llvm.mlir.global external @tc_shared() {{addr_space = 3 : i32, alignment = 128 : i64}}
           : !llvm.array<0 x i8>
-      gpu.func @k({signature}) kernel attributes {{known_block_size = array<i32: {threads}, 1, 1>}} {{
+      gpu.func @k({signature}) kernel
+          attributes {{known_block_size = array<i32: {threads}, 1, 1>}} {{
         {constants}
         %shared = llvm.mlir.addressof @tc_shared : !llvm.ptr<3>
         %thread_index = gpu.thread_id x

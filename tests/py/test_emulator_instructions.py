@@ -82,6 +82,19 @@ def test_multiply_add_is_fused_and_math_is_there():
     assert_allclose(y, np.exp2(x.astype(np.float64)), rtol=2e-7)
 
 
+@pytest.mark.parametrize(
+    ("target", "name"), [(CUDA, "nvvm.ex2.approx.ftz.f32"), (CDNA, "amdgcn.exp2.f32")]
+)
+def test_the_native_exp2_flushes_subnormal_results(target, name):
+    body = f"""
+    {load("%v", "%x", "%thread", "f32")}
+    %power = llvm.call_intrinsic "llvm.{name}"(%v) : (f32) -> f32
+    {store("%power", "%x", "%thread", "f32")}"""
+    x = np.array([0.5, -126, -126.5, -np.inf, 128, np.nan], np.float32)
+    run(target, body, threads=x.size, x=x)
+    assert_allclose(x, [2**0.5, 2.0**-126, 0, 0, np.inf, np.nan], rtol=2e-7)
+
+
 @pytest.mark.parametrize("half", HALVES)
 @pytest.mark.parametrize("wide", ["f32", "f64"])
 def test_conversions_round_to_nearest_even(half, wide):
@@ -106,9 +119,9 @@ def test_conversions_round_to_nearest_even(half, wide):
 
 @pytest.mark.parametrize("target", [CUDA, CDNA])
 def test_atomics_on_global_and_shared_memory(target):
-    body = f"""
+    body = """
     %is_first = arith.cmpi eq, %thread, %c0 : i32
-    scf.if %is_first {{ llvm.store %c0, %shared : i32, !llvm.ptr<3> }}
+    scf.if %is_first { llvm.store %c0, %shared : i32, !llvm.ptr<3> }
     gpu.barrier
     %old = llvm.atomicrmw add %shared, %thread monotonic : !llvm.ptr<3>, i32
     gpu.barrier

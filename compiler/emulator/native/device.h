@@ -65,6 +65,7 @@ const char *describe_address(uint64_t address);
 
 /* A launch runs twice. These keep what it overwrites, undo the first run and compare the two. */
 void begin_first_run(void);
+Status check_parameters(void);
 void begin_second_run(void);
 /* The first address that differs, or 0. */
 uint64_t compare_runs(void);

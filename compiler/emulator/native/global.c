@@ -1,7 +1,8 @@
 /* Device memory, with exact bounds.
  *
  * An address is a tag, an allocation's number and an offset. The host cannot dereference it, and
- * no index that runs off one allocation lands in another.
+ * no index that runs off one allocation lands in another. Inside a kernel, the top byte says which
+ * `noalias` parameter it comes from, counting from 1.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include "device.h"
 
 enum { NUMBER_BITS = 18, OFFSET_BITS = 37, PAGE = 1024, ALIGNMENT = 256, POISON = 0xFF };
+enum { ORIGIN_SHIFT = 56, MAX_ORIGINS = 256 };
 #define MAX_ALLOCATIONS (1 << NUMBER_BITS)
 #define TAG (UINT64_C(1) << (NUMBER_BITS + OFFSET_BITS))
 /* Data starts in the middle of its range, and with no more alignment than drivers promise. */
@@ -30,13 +32,21 @@ typedef struct {
   uint8_t other[PAGE]; /* before the first run; during the second, after the first */
 } SavedPage;
 
+/* The addresses that a launch has reached through one parameter. */
+typedef struct {
+  uint64_t first, end;
+} Span;
+
+static Span loaded[MAX_ORIGINS], stored[MAX_ORIGINS];
 static Allocation allocations[MAX_ALLOCATIONS];
 static uint64_t next_number, bytes_in_use, launch_number;
 static int64_t allocation_count;
 static SavedPage *saved;
 static size_t saved_count, saved_capacity;
 
-bool is_device_address(uint64_t address) { return address / TAG == 1; }
+static uint64_t without_origin(uint64_t address) { return address % (UINT64_C(1) << ORIGIN_SHIFT); }
+
+bool is_device_address(uint64_t address) { return address & TAG; }
 
 static Allocation *allocation_at(uint64_t address) {
   return &allocations[(address >> OFFSET_BITS) % MAX_ALLOCATIONS];
@@ -91,6 +101,7 @@ uint8_t *host_view(uint64_t address, uint64_t bytes) {
 const char *describe_address(uint64_t address) {
   static char text[100];
   const Allocation *allocation = allocation_at(address);
+  address = without_origin(address);
   if (!is_device_address(address))
     snprintf(text, sizeof text, "0x%" PRIx64 ", which is not device memory", address);
   else if (!allocation->data)
@@ -108,17 +119,22 @@ void check_alignment(uint64_t address, int alignment, const char *access) {
           "misaligned %s: its address is %d past a multiple of %d", access, excess, alignment);
 }
 
-INLINE uint8_t *checked(uint64_t address, int bytes, int alignment, const char *access) {
+INLINE uint8_t *checked(uint64_t address, int bytes, int alignment, const char *access,
+                        Span *spans) {
   uint8_t *data = host_view(address, bytes);
   if (!data)
     fault(ILLEGAL_ADDRESS, "out-of-bounds %s of %d bytes at %s", access, bytes,
           describe_address(address));
-  check_alignment(address, alignment, access);
+  if (address & (alignment - 1)) check_alignment(address, alignment, access);
+  Span *span = &spans[address >> ORIGIN_SHIFT];
+  address = without_origin(address);
+  if (address < span->first) span->first = address;
+  if (address + bytes > span->end) span->end = address + bytes;
   return data;
 }
 
 EXPORT void *tc_global_load(uint64_t address, int bytes, int alignment) {
-  return checked(address, bytes, alignment, "load");
+  return checked(address, bytes, alignment, "load", loaded);
 }
 
 static void save_page(Allocation *allocation, uint64_t first_address, uint64_t page) {
@@ -136,7 +152,7 @@ static void save_page(Allocation *allocation, uint64_t first_address, uint64_t p
 }
 
 EXPORT void *tc_global_store(uint64_t address, int bytes, int alignment) {
-  uint8_t *data = checked(address, bytes, alignment, "store");
+  uint8_t *data = checked(address, bytes, alignment, "store", stored);
   Allocation *allocation = allocation_at(address);
   uint64_t offset = offset_of(address);
   for (uint64_t page = offset / PAGE; page <= (offset + bytes - 1) / PAGE; page++)
@@ -147,6 +163,24 @@ EXPORT void *tc_global_store(uint64_t address, int bytes, int alignment) {
 void begin_first_run(void) {
   launch_number++;
   saved_count = 0;
+  for (int origin = 0; origin < MAX_ORIGINS; origin++)
+    loaded[origin] = stored[origin] = (Span){UINT64_MAX, 0};
+}
+
+static bool overlap(Span one, Span other) { return one.first < other.end && other.first < one.end; }
+
+/* Back ends trust `noalias`: they reorder accesses, and load through caches that miss stores. */
+Status check_parameters(void) {
+  for (int origin = 1; origin < MAX_ORIGINS; origin++) {
+    if (!stored[origin].end) continue;
+    for (int other = 1; other < MAX_ORIGINS; other++)
+      if (other != origin &&
+          (overlap(stored[origin], loaded[other]) || overlap(stored[origin], stored[other])))
+        return refuse(ILLEGAL_ADDRESS, "kernel %s: its stores through parameter %d overlap its "
+                      "accesses through parameter %d, though both are noalias", launch->name,
+                      origin - 1, other - 1);
+  }
+  return SUCCESS;
 }
 
 void begin_second_run(void) {

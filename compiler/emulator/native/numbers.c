@@ -9,6 +9,14 @@ EXPORT void tc_check_division(int is_undefined) {
 
 EXPORT _Noreturn void tc_trap(void) { fault(LAUNCH_FAILED, "a trap, or unreachable code"); }
 
+/* ex2.approx.ftz and v_exp_f32, which give zero in place of a subnormal number. */
+INSTRUCTION(tc_flushing_exp2) {
+  float value;
+  memcpy(&value, registers->in.words, sizeof value);
+  value = value < -126 ? 0 : __builtin_exp2f(value);
+  memcpy(registers->out, &value, sizeof value);
+}
+
 /* cvt to tf32. The variants are in instructions.py, in this order. */
 enum { TIES_AWAY, TIES_TO_EVEN, TOWARDS_ZERO };
 

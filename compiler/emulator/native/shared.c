@@ -180,7 +180,7 @@ INSTRUCTION(tc_copy_async) {
   if (source_bytes > (uint32_t)bytes)
     fault(LAUNCH_FAILED, "an asynchronous copy of %d bytes reads %u", bytes, source_bytes);
   uint64_t from = registers->in.pointers[1];
-  /* Even a copy that reads nothing must be aligned. */
+  /* The manual makes no exception for a copy that reads nothing. */
   check_alignment(from, bytes, "asynchronous copy");
   const void *source = source_bytes ? tc_global_load(from, source_bytes, bytes) : NULL;
   uint32_t offset = (uint8_t *)tc_shared_store(registers->in.pointers[0], bytes, bytes) - shared;

@@ -169,6 +169,7 @@ Status run_kernel(const Launch *to_run) {
   launch = to_run;
   begin_first_run();
   Status status = run_blocks(false);
+  if (!status) status = check_parameters();
   if (status) return status;
   begin_second_run();
   status = run_blocks(true);
