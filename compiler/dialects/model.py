@@ -31,6 +31,8 @@ SIGNATURE = "tc.signature"
 ARGUMENT_NAME = "tc.name"
 STATE = "tc.state"
 """An argument or result attribute: the persistent tensor that it reads or replaces."""
+IMPLIED_CAST = "tc.implied"
+"""An attribute of a float `tc.cast` that only rounds an op's result to fit its destination."""
 RECIPES = "recipes"
 """A nested module with one function for each derived weight."""
 

@@ -17,6 +17,8 @@ HEADERS = [
     ["for i in range(n - 1, -1, -1):"],
     ["for h in range(1, 3 * n + 1, 3):", "    i = h // 3"],
     ["h = 0", "while h < n:", "    i = h", "    h = h + 1"],
+    ["h = 0", "while True:", "    if h >= n:", "        break", "    i = h", "    h = h + 1"],
+    ["for i in range(38):", "    if not i < n:", "        break"],
 ]
 LINEAR_MAPS = [
     "{}[::-1]",
@@ -140,6 +142,33 @@ class Grammar:
         self.rng.shuffle(lines)
         return [*lines, f"z = {self.nonlinear('y')}"]
 
+    def stacked(self):
+        """A linear system whose every step is stored or summed."""
+        lines = self.pick(
+            [f"x = x * {self.pick('a', 's')} + {self.invariant()}"],
+            ["x, y = y, x * a + y * b"],
+            ["y = y - x * a", "x = x + y * s"],
+            ["y = y * b + (a - x) * s", "x = x + y * s"],
+        )
+        value = self.pick("x", "x[::-1]", "(x + A[i])", self.nonlinear("x"))
+        lines.append(self.pick(f"out[i] = {value}", f"z = z + {value} * A[i]"))
+        self.rng.shuffle(lines)
+        return lines
+
+    def in_place(self):
+        """Narrow floats with a float64 coefficient."""
+        wide = "np.float64(0.3)" if self.is_float else "s"
+        forms = ["{0} *= a * {2}", "{0} += b * {2}", "{0} -= {1} * {2}", "{0} = {0} * b + {1}"]
+        updates = (self.pick(*forms) for _ in range(self.pick(1, 2, 3)))
+        return [update.format(*self.rng.sample(CARRIES, 2), wide) for update in updates]
+
+    def costly(self):
+        """A loop that stays, with work that a table can hold."""
+        work = self.pick("(W @ A[i])", "(y @ W)", *["np.sin(y)", "np.exp(A[i])"] * self.is_float)
+        lines = [f"x = {self.nonlinear(f'(x * a + {work})')}", self.pick("y = y * s", "y = y + b")]
+        self.rng.shuffle(lines)
+        return lines
+
     def nested(self):
         if self.pick(True, False):
             inner = self.pick("m", "i", "i + 1", "3")
@@ -169,12 +198,12 @@ class Grammar:
 
     def case(self):
         foldable = [self.chains, self.system, lambda: self.system(True), self.indexed, self.nested]
-        foldable.append(self.driven)
-        family = self.pick(*foldable, self.mixed, self.mixed, self.unfoldable)
+        foldable += [self.driven, self.stacked, self.in_place]
+        family = self.pick(*foldable, self.mixed, self.mixed, self.unfoldable, self.costly)
         header = self.pick(*HEADERS)
         lines = [
             "def loop(x, y, z, a, b, s, W, A, picks, m, n):",
-            "    out = A.copy()",
+            "    x, y, z, out = x.copy(), y.copy(), z.copy(), A.copy()",
             *(f"    {line}" for line in header),
             *(f"        {line}" for line in family()),
             "    return x, y, z, out",

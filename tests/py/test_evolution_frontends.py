@@ -11,6 +11,10 @@ from torch._higher_order_ops.scan import scan
 from torch_support import as_module, check, random, relative_error, to_numpy
 
 import tensorc as tc
+from tensorc import pipeline
+from tensorc.dialects import model as models
+from tensorc.dialects import traversal
+from tensorc.dialects.context import mlir_context
 
 EXAMPLES = runpy.run_path(str(Path(__file__).parents[2] / "examples/loops/recurrences.py"))
 
@@ -56,6 +60,57 @@ def test_a_loop_over_constants_is_a_constant():
     evolved.check()
 
 
+def _over_weights(step, trips, dtype):
+    start, a = (np.abs(random(300, seed=seed).numpy() * 9).astype(dtype) for seed in (0, 1))
+
+    def function():
+        x = np.asarray(start) * 1
+        for _ in range(trips):
+            x = step(x, a)
+        return x
+
+    return function
+
+
+def _ops_left(function):
+    model = tc.trace(function)
+    with mlir_context():
+        pipeline.run_stages(model.module, pipeline.Options(), "optimized")
+        [main] = models.entry_points(model.module)
+        return [op.name for op in traversal.walk(main) if op.name.startswith(("tc.", "scf."))]
+
+
+@pytest.mark.parametrize(
+    ("step", "trips", "dtype"),
+    [
+        (lambda x, a: np.tanh(x + a), 100, np.float32),
+        (lambda x, a: x * 0.5 + a, 100, np.float64),
+        (lambda x, a: x * 5 + a, 20_000, np.int64),
+    ],
+)
+def test_a_loop_over_weights_is_a_weight(step, trips, dtype):
+    function = _over_weights(step, trips, dtype)
+    assert _ops_left(function) == ["tc.weight"]
+    assert_matches_loop(tc.compile(function)(), function)
+
+
+@pytest.mark.parametrize("factor", [0.9999, 2.0])
+def test_a_long_float_loop_over_weights_keeps_only_its_guard(factor):
+    function = _over_weights(lambda x, a: x * factor + a, 20_000, np.float64)
+    assert _ops_left(function).count("scf.for") == 1
+    np.testing.assert_allclose(tc.compile(function)(), _quietly(function), rtol=1e-11)
+
+
+def _quietly(function):
+    with np.errstate(over="ignore"):
+        return function()
+
+
+def test_a_long_loop_over_weights_without_a_closed_form_stays():
+    function = _over_weights(lambda x, a: np.tanh(x + a), 20_000, np.float32)
+    assert "loop stays: tc.tanh" in tc.compile(function).remarks[0]
+
+
 def test_an_unrolled_forward_folds():
     def forward(a, x, y):
         for _ in range(500):
@@ -99,12 +154,60 @@ def test_rerolling_keeps_lags_indices_and_constants():
     assert len(remarks) == 2 and all("loop stays" in remark for remark in remarks)
 
 
-def test_a_loop_whose_every_step_is_used_stays_unrolled():
+@pytest.mark.parametrize(
+    "join",
+    [
+        torch.stack,
+        lambda steps: torch.stack(steps[:-1], 2),
+        lambda steps: torch.cat(steps[3:], 1),
+        lambda steps: torch.stack(steps[::-1]),
+        lambda steps: (torch.cat(steps), torch.stack(steps[2:], 1), steps[5] + steps[-1]),
+        lambda steps: torch.cat([steps[-1], *steps[:9], steps[0] * 2, *steps[10:]]),
+    ],
+)
+def test_stacked_steps_are_rolled_up(join):
+    def forward(x):
+        steps = [x]
+        for _ in range(20):
+            steps.append(torch.tanh(steps[-1]) * 1.5)
+        return join(steps)
+
+    [remark] = check(forward, random(2, 3)).remarks
+    assert "loop stays: tc.tanh" in remark
+
+
+def test_stacked_steps_fold():
+    def forward(x, v, a):
+        positions, velocities = [], []
+        for _ in range(200):
+            v = v + a
+            x = x + v
+            positions.append(x)
+            velocities.append(v)
+        return torch.stack(positions), torch.stack(velocities, 1)
+
+    args = [random(3, dtype=torch.int64, seed=seed) for seed in range(3)]
+    evolved = Evolved(as_module(forward), *args)
+    assert evolved.is_folded and not evolved.has_loop
+    assert evolved.text.count('"tc.concat"') <= 4
+    for ours, expected in zip(evolved(*to_numpy(args)), forward(*args), strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
+def test_a_stacked_map_is_one_map_on_a_dynamic_axis():
+    def forward(x):
+        return torch.stack([torch.sin(x[i]) + x[i + 1] for i in range(20)])
+
+    program = check(forward, random(21, 3), also=[(random(21, 5),)], dynamic={0: {1: "n"}})
+    assert len(program.remarks) == 1
+
+
+def test_steps_that_are_used_one_by_one_stay_unrolled():
     def forward(x):
         steps = [x]
         for _ in range(20):
             steps.append(torch.tanh(steps[-1]))
-        return torch.stack(steps)
+        return tuple(steps[1:])
 
     assert not check(forward, random(4)).remarks
 

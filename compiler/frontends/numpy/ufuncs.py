@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from mlir import ir
 
-from tensorc.dialects import composites, elementary, types
+from tensorc.dialects import composites, elementary, model, types
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.types import BOOL, I64, DType
 from tensorc.frontends.numpy import frames, mixing, operands, session
@@ -242,6 +243,8 @@ def apply(
             found.rivals = rivals
         return found
     value = b.cast(value, out.dtype)
+    if result_dtype != out.dtype and types.is_float(result_dtype):
+        value.owner.attributes[model.IMPLIED_CAST] = ir.UnitAttr.get()
     if where is not True:
         value = b.select(operands.tensor(where), value, out.emit())
     out.write(b.broadcast(value, out.form.shape))

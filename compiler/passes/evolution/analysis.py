@@ -10,10 +10,11 @@ from mlir import ir
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
-from tensorc.passes.evolution import dense, fills, linearity, terms
+from tensorc.dialects.types import F64, TensorType
+from tensorc.passes.evolution import dense, fills, linearity, terms, widening
 from tensorc.passes.evolution.accumulation import find_step
 from tensorc.passes.evolution.chains import MAX_ORDER, Chains
-from tensorc.passes.evolution.magnitudes import sufficient_check
+from tensorc.passes.evolution.magnitudes import finite_check, sufficient_check
 from tensorc.passes.evolution.reader import Closed, Reader
 from tensorc.passes.evolution.stacking import Stacker, Window
 from tensorc.passes.evolution.systems import Systems, power
@@ -53,7 +54,7 @@ class Analysis:
         """Why some effect of the loop cannot be had without running it."""
         for check in self.body.checks:
             try:
-                self.checks.append(self._at_every_trip(self.evolved(check)))
+                self.checks.append(self._at_every_trip(check))
             except Declined as problem:
                 self.obstacle = self.obstacle or problem
 
@@ -66,7 +67,13 @@ class Analysis:
 
     def evolved(self, term: Term, cycle: Sequence[Term] = ()) -> Term:
         """`term` with each carry outside `cycle` replaced by its sequence."""
+        result = self._substituted(term, cycle)
+        for node in terms.walk(result):
+            if linearity.is_stepwise(node) and any(map(rounds_otherwise, terms.walk(*node.args))):
+                raise Declined(f"{node.name} could turn a rounding difference into a step", node)
+        return result
 
+    def _substituted(self, term: Term, cycle: Sequence[Term] = ()) -> Term:
         def replace(node: Term) -> Term | None:
             if node.name == "unknown" and node["loop"] == self.loop:
                 raise Declined(node["variable"].label, node)
@@ -77,17 +84,13 @@ class Analysis:
                 raise Declined(f"it depends on {node['variable'].label}")
             return outcome.sequence if outcome else None
 
-        result = terms.transform(term, replace)
-        for node in terms.walk(result):
-            if linearity.is_stepwise(node) and any(map(_rounds_otherwise, terms.walk(*node.args))):
-                raise Declined(f"{node.name} could turn a rounding difference into a step", node)
-        return result
+        return terms.transform(term, replace)
 
     def _settle(self, cycle: list[Term]) -> None:
         try:
             if self._strict and any(carry.is_float for carry in cycle):
                 raise Declined("strict keeps float loops")
-            sequences = self._solve_cycle(cycle)
+            sequences = self._solve_widened(cycle) or self._solve_cycle(cycle)
             results = [self._at(sequence, self.loop.trips) for sequence in sequences]
         except Declined as problem:
             self.outcomes.update(dict.fromkeys(cycle, Outcome(problem=problem)))
@@ -99,10 +102,37 @@ class Analysis:
     def _recurrences(self, carries: Sequence[Term]) -> Recurrences:
         positions = [self.body.carries.index(carry) for carry in carries]
         nexts = [self.evolved(self.body.nexts[n], carries) for n in positions]
-        if self._strict and any(map(_rounds_otherwise, terms.walk(*nexts))):
+        if self._strict and any(map(rounds_otherwise, terms.walk(*nexts))):
             raise Declined("strict keeps float loops")
         starts = [self.body.starts[n] for n in positions]
         return dict(zip(carries, zip(starts, nexts, strict=True), strict=True))
+
+    def _solve_widened(self, cycle: list[Term]) -> list[Term] | None:
+        """None unless the cycle is linear but for the roundings of ops done in a wider type."""
+        body = self.body
+        nexts = dict(zip(body.carries, body.nexts, strict=True))
+        if any(fills.is_fill(nexts[x], self.loop) for x in cycle):
+            return None
+        read = _reachable(cycle, nexts)
+        group = [*cycle, *(x for x in nexts if x in read and x not in cycle and x.is_float)]
+        variables = {carry["variable"] for carry in group}
+        roundings = {term for term, is_implied in body.narrowings.items() if is_implied}
+        met = roundings.intersection(terms.walk(*map(nexts.__getitem__, group)))
+        if not all(x.is_float for x in cycle) or all(variables.isdisjoint(x.free) for x in met):
+            return None
+        wide = {x: terms.carry("widened", TensorType(x.shape, F64), self.loop) for x in group}
+        widen = widening.widener(wide, roundings)
+        with contextlib.suppress(Declined):
+            recurrences = {
+                wide[x]: (widen(start), self.evolved(widen(nexts[x]), list(wide.values())))
+                for x in group
+                for start in [body.starts[body.carries.index(x)]]
+            }
+            sequences = list(map(widening.narrowed, self._solve(recurrences), cycle))
+            for sequence in sequences:
+                self._at(sequence, self.loop.trips)
+            return sequences
+        return None
 
     def _solve_cycle(self, cycle: list[Term]) -> list[Term]:
         recurrences = self._recurrences(cycle)
@@ -216,6 +246,11 @@ class Analysis:
             return dense.solve({carry: (start, next)}, self.loop)
 
     def _at_every_trip(self, check: Term) -> Term:
+        if self.loop.varies(check) and not self._strict:
+            sufficient = finite_check(self._substituted(check), self.loop, self.chains)
+            if sufficient is not None:
+                return sufficient
+        check = self.evolved(check)
         if not self.loop.varies(check):
             return check
         sufficient = sufficient_check(check, self.loop, self.chains)
@@ -302,7 +337,7 @@ def _without_mask(term: Term) -> Term | None:
     return value if modulus > 0 and modulus & (modulus - 1) == 0 else None
 
 
-def _rounds_otherwise(term: Term) -> bool:
+def rounds_otherwise(term: Term) -> bool:
     """Whether the closed form of `term` may differ from the loop's value in its last bits."""
     is_sum = term.name == "fold" and term["combiner"] == "add"
     is_solved = is_sum or term.name in ("rec", "linear", "checked")

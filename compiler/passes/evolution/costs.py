@@ -4,7 +4,7 @@ Time is counted in element-wise ops on one element. The weights are rough, and l
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
@@ -25,9 +25,13 @@ MATMUL = 0.25
 """One multiply-add of a contraction that reuses both operands."""
 SETUP = 64
 """For each element of a contraction over the trips."""
-WIDENED, PAIRED = 6, 16
+WIDENED, PAIRED = 8, 16
 """An op in float64 for a narrower type, and one in two float64, each with its error bound."""
 TOLERANCE = 1.05
+LANES = 4
+"""A costly op on fewer elements takes as long as on this many."""
+TABLE_SETUP, TABLE_SHARE = 2**16, 0.6
+"""A table must save well more than it costs: the loop still has to read it."""
 
 MAX_STORED = 2**22
 """Elements that an intermediate may have, or four times those of the loop's own tensors."""
@@ -37,15 +41,28 @@ _COUNTS = sorted({round(2 ** (n / 2)) for n in range(81)})
 Sizes = Mapping[dims.Atom, Dim]
 
 
+Weigh = Callable[[Sequence[Term], Sequence[Term], Dim], int | None]
+
+
 def break_even(closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim) -> int | None:
     """The count from which computing all of `closed` is no slower than `one_trip` at each trip."""
+    return _least_count(closed, one_trip, trips, 0, TOLERANCE)
+
+
+def table_break_even(closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim) -> int | None:
+    return _least_count(closed, one_trip, trips, TABLE_SETUP, TABLE_SHARE)
+
+
+def _least_count(
+    closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim, fixed: int, share: float
+) -> int | None:
     least = None
     # A product over all trips has tiles to set up and to write out, however few the trips are.
     sums = [term for term in closed if term.name == "tc.contract" and _sums_trips(term, trips)]
     for sizes in _scenarios(trips):
         count = max(_evaluate(trips, sizes), 1)
-        setup = SETUP * sum(_evaluate(term.type.size, sizes) for term in sums)
-        if setup + _time(closed, sizes, count) > TOLERANCE * count * _time(one_trip, sizes, count):
+        setup = fixed + SETUP * sum(_evaluate(term.type.size, sizes) for term in sums)
+        if setup + _time(closed, sizes, count) > share * count * _time(one_trip, sizes, count):
             break
         least = count
     return least
@@ -97,6 +114,10 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
         step = (products + 2) * max(matrix / 2, MATMUL * rows * width) + weight * (4 * OP + rows)
         square = 2 * (products * MATMUL * width + weight) * matrix + 2 * step
         return (1 + ((count - 1) // tail).bit_length()) * square + min(count, tail) * step
+    if term.name == "trajectory":
+        # Its time goes to memory: floats are written, checked and copied.
+        passes = 3 if term.is_float else 1
+        return (passes * term.dtype.itemsize + len(term.args)) * size(term)
     if term.name == "binomial":
         return int(term["order"]) * weight * (OP + size(term))
     kind = OPS[term.name].kind if term.name in OPS else None
@@ -112,7 +133,7 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
     elements = max(size(x) for x in (term, *term.args) if kind is Kind.REDUCTION or x is term)
     if term.name in ("tc.exp", "tc.log") and weight == PAIRED:
         weight *= 8
-    return weight * (OP + elements * (COSTLY if OPS[term.name].costly else 1))
+    return weight * (OP + (COSTLY * max(elements, LANES) if OPS[term.name].costly else elements))
 
 
 def _multiplies(term: Term) -> Dim:

@@ -1,14 +1,22 @@
 """Visits each loop, outer ones first, applies what the analysis allows and says what it did."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from mlir import ir
 
 from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import describe_location
-from tensorc.passes.evolution import constants, folding, matvecs, partial, whiles
+from tensorc.passes.evolution import (
+    constants,
+    folding,
+    matvecs,
+    partial,
+    precomputing,
+    tables,
+    whiles,
+)
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.folding import Guard
 from tensorc.passes.evolution.notation import show, show_dim
@@ -84,38 +92,78 @@ class Evolution:
         reader = Reader(op, b)
         return b, reader, Analysis(op, reader, self._strict)
 
-    def _plan(self, b: Builder, op: ir.Operation, analysis: Analysis) -> folding.Plan | None:
-        if isinstance(analysis.loop.trips, int):
+    def _constant_plan(
+        self, b: Builder, op: ir.Operation, analysis: Analysis
+    ) -> folding.Plan | None:
+        """A plan that costs nothing at run time, for a loop that reads only constants."""
+        with contextlib.suppress(Declined):
+            plan = folding.plan(op, analysis, weigh_costs=False)
             with contextlib.suppress(Declined):
-                plan = folding.plan(op, analysis, weigh_costs=False)
-                return plan and constants.as_constants(b, plan)
-        return folding.plan(op, analysis, self._weigh_costs)
+                plan = plan and constants.as_constants(b, plan)
+            return plan if plan and precomputing.fits(plan) else None
+        return None
+
+    def _precompute(self, b: Builder, op: ir.Operation, analysis: Analysis) -> str | None:
+        trips = analysis.loop.trips
+        if not isinstance(trips, int) or not precomputing.reads_only_weights(op):
+            return None
+        plan = self._constant_plan(b, op, analysis)
+        is_settled = plan is not None and not plan.guard.has_verdicts
+        if not is_settled and precomputing.run_short_loop(b, self._module, op, trips):
+            return "loop folded: it is run at compile time"
+        if plan is None:
+            return None
+        verdict = self._fold(b, op, plan, None, precomputing.deriver(b, self._module))
+        return f"{verdict}; its closed form is computed at compile time"
+
+    def _reduce(
+        self,
+        b: Builder,
+        op: ir.Operation,
+        analysis: Analysis,
+        plan: partial.Reduction,
+        notes: list[str],
+    ) -> ir.Operation:
+        names = ", ".join(sorted({inner.name for inner in plan.chains}))
+        how = "is done for all trips" if plan.is_table else "on a chain is done"
+        notes += [f"{names} {how} before the loop{_when(plan.guard)}"]
+        return partial.reduce_strength(b, op, analysis.loop, plan)
 
     def _transform(self, op: ir.Operation, notes: list[str]) -> str:
         b, reader, analysis = self._analyse(op)
+        if verdict := self._precompute(b, op, analysis):
+            return verdict
         if _problem(op, analysis) and (positions := partial.find_positions(analysis)):
             partial.remove_positions(b, op, analysis.loop, positions)
             notes += [f"{_carries(positions)} left the loop"]
             b, reader, analysis = self._analyse(op)
-        if _problem(op, analysis):
-            reduction = partial.plan_reduction(op, reader, analysis, self._weigh_costs)
-            if reduction is not None and not (self._strict and reduction.peaks):
-                names = ", ".join(sorted({inner.name for inner in reduction.chains}))
-                notes += [f"{names} on a chain is done before the loop{_when(reduction.guard)}"]
-                op = partial.reduce_strength(b, op, analysis.loop, reduction)
+        for planner in (partial.plan_reduction, tables.plan_tables):
+            reduction = _problem(op, analysis) and planner(op, reader, analysis, self._weigh_costs)
+            if reduction and not (self._strict and reduction.has_floats):
+                op = self._reduce(b, op, analysis, reduction, notes)
                 b, reader, analysis = self._analyse(op)
         problem = _problem(op, analysis)
         try:
-            plan = self._plan(b, op, analysis)
+            plan = folding.plan(op, analysis, self._weigh_costs)
         except Declined as declined:
             plan, problem = None, problem or declined
         if plan is None:
             assert problem is not None
             matvecs.store_by_columns(b, op)
             raise problem
+        return self._fold(b, op, plan, problem)
+
+    def _fold(
+        self,
+        b: Builder,
+        op: ir.Operation,
+        plan: folding.Plan,
+        problem: Declined | None,
+        derive: Callable[[ir.Value], ir.Value] | None = None,
+    ) -> str:
         forms = _carries(plan.results)
         inner = [x.location for x in traversal.walk(op) if x.name == "scf.for"]
-        folding.fold(b, op, plan)
+        folding.fold(b, op, plan, derive)
         if problem is not None:
             return f"loop stays: {_explain(problem)}; {forms} left the loop{_when(plan.guard)}"
         for location in inner:

@@ -14,7 +14,7 @@ from mlir import ir
 
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.types import F32, F64
-from tensorc.passes.evolution import linearity, powers, squaring, terms, wide
+from tensorc.passes.evolution import linearity, powers, squaring, terms, trajectories, wide
 from tensorc.passes.evolution.systems import Entry
 from tensorc.passes.evolution.terms import Term
 from tensorc.passes.evolution.wide import Number, Plain
@@ -46,6 +46,8 @@ class Emitter:
         if term.name == "checked":
             self._require_finite(self.value(term.args[1]))
             return self.value(term.args[0])
+        if term.name == "trajectory":
+            return self._trajectory(term)
         if terms.is_wide(term):
             return self._rounded(term)
         if not term.name.startswith("tc."):
@@ -60,6 +62,14 @@ class Emitter:
         error = b.mul(powers.peak(b, self._size(term)), self._floats.unit)
         allowed = b.add(b.mul(largest, float(limits.eps)), float(limits.smallest_normal))
         self.verdicts.append(b.apply("le", error, allowed))
+        return value
+
+    def _trajectory(self, term: Term) -> Value:
+        b, tables = self._b, [self._wide(table)[0] for table in term.args]
+        value = trajectories.expand(b, term, tables)
+        if term.is_float:
+            errors = [b.mul(self._size(table), self._floats.unit) for table in term.args]
+            self.verdicts += trajectories.verdicts(b, term, value, tables, errors)
         return value
 
     def _require_finite(self, value: Value) -> Value:

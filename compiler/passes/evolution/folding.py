@@ -6,7 +6,8 @@ After:   %x = tc.add %a, (tc.mul %b, max(%n, 0))
 Carries that the rest of the loop needs stay in it. So do its checks, and it runs first.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -56,7 +57,8 @@ def plan(op: ir.Operation, analysis: Analysis, weigh_costs: bool) -> Plan | None
     staying = set(terms.walk(*(body.nexts[n] for n in kept)))
     leaving = terms.walk(*(body.nexts[n] for n in _needed_carries(op, list(results))), *body.checks)
     one_trip = [term for term in leaving if term not in staying or not term.args]
-    guard = find_guard(analysis, [*results.values(), *checks], one_trip, weigh_costs, bool(checks))
+    weigh = costs.break_even if weigh_costs else None
+    guard = find_guard(analysis, [*results.values(), *checks], one_trip, weigh, bool(checks))
     return Plan(results, checks, keeps_loop, guard)
 
 
@@ -64,8 +66,9 @@ def find_guard(
     analysis: Analysis,
     roots: Sequence[Term],
     one_trip: Sequence[Term],
-    weigh_costs: bool,
+    weigh: costs.Weigh | None,
     has_checks: bool = False,
+    always_weigh: bool = False,
 ) -> Guard:
     """For computing `roots` once, in place of `one_trip` at every trip."""
     trips, closed = analysis.loop.trips, terms.walk(*roots)
@@ -75,8 +78,8 @@ def find_guard(
     if any(dims.is_nonnegative(-1 - size) for size in memory):
         raise Declined("all its trips at once would take too much memory")
     least = 0
-    if sizes or has_verdicts or any(term.name in _HEAVY for term in closed):
-        found = costs.break_even(closed, one_trip, trips) if weigh_costs else 1
+    if always_weigh or sizes or has_verdicts or any(term.name in _HEAVY for term in closed):
+        found = weigh(closed, one_trip, trips) if weigh else 1
         if found is None or dims.is_nonnegative(found - 1 - trips):
             raise Declined("its closed form would be no faster")
         counts = {size: n for size in sizes if isinstance(n := trips - size, int)}
@@ -86,7 +89,11 @@ def find_guard(
     return Guard(least if trips - least in sizes else 0, sizes, has_verdicts)
 
 
-def fold(b: Builder, op: ir.Operation, plan: Plan) -> None:
+def fold(
+    b: Builder, op: ir.Operation, plan: Plan, derive: Callable[[Value], Value] | None = None
+) -> None:
+    """`derive` stands a weight in for a value, if all are known at compile time."""
+
     def attempt() -> tuple[list[Value], list[Value]]:
         values = list(op.operands)[3:]
         if plan.keeps_loop:
@@ -94,8 +101,11 @@ def fold(b: Builder, op: ir.Operation, plan: Plan) -> None:
         emitter = Emitter(b, [*plan.results.values(), *plan.checks])
         for position, result in plan.results.items():
             values[position] = emitter.value(result)
-        checks = [emitter.value(check) for check in plan.checks]
-        return values, [*checks, *emitter.verdicts]
+        verdicts = [*(emitter.value(check) for check in plan.checks), *emitter.verdicts]
+        if derive is None:
+            return values, verdicts
+        values = [derive(x) if n in plan.results else x for n, x in enumerate(values)]
+        return values, [derive(functools.reduce(b.mul, verdicts))] if verdicts else []
 
     attempted = [b.type(result) for result in op.results] if plan.guard.has_verdicts else None
     guards.replace_loop(b, op, plan.guard.sizes, attempt, attempted)

@@ -1,12 +1,13 @@
 """Proves `x < limit` at every trip from a bound on the magnitude of `x`, in constant time.
 
-This lifts the checks that Python's integers stay within int64 out of a loop over chains.
+This lifts the checks that Python's integers stay within int64 out of a loop over chains, and
+those that its float powers and divisors are finite and not zero.
 """
 
 import functools
 import math
 
-from tensorc.dialects.types import F64, I64
+from tensorc.dialects.types import BOOL, F64, I64
 from tensorc.passes.evolution import terms
 from tensorc.passes.evolution.chains import Chains
 from tensorc.passes.evolution.terms import Loop, Term
@@ -14,6 +15,8 @@ from tensorc.passes.evolution.terms import Loop, Term
 _RING = ("tc.add", "tc.sub", "tc.mul")
 _SLACK = 1.001
 """Covers the rounding of the bound itself."""
+_MAX_LOG = 700
+"""A float64 whose logarithm is within this is far from both overflow and underflow."""
 
 
 def sufficient_check(check: Term, loop: Loop, chains: Chains) -> Term | None:
@@ -27,10 +30,63 @@ def sufficient_check(check: Term, loop: Loop, chains: Chains) -> Term | None:
     return bound and terms.rounded("tc.lt", _times(bound, _SLACK), limit)
 
 
+def finite_check(check: Term, loop: Loop, chains: Chains) -> Term | None:
+    """The same, for a check that holds if some floats are finite and not zero."""
+    bounds = _Bounds(loop, chains)
+    assumed: list[Term] = []
+
+    @functools.cache
+    def outcome(term: Term) -> bool | None:
+        if term.name == "tc.not":
+            inner = outcome(term.args[0])
+            return None if inner is None else not inner
+        if term.name in ("tc.and", "tc.or") and term.dtype == BOOL:
+            deciding = term.name == "tc.or"
+            if any(outcome(arg) is deciding for arg in term.args):
+                return deciding
+            return None if None in map(outcome, term.args) else not deciding
+        if term.name not in ("tc.eq", "tc.ne") or not loop.varies(term):
+            return None
+        value, other = term.args
+        is_special = terms.constant_of(other) in (0, math.inf)
+        if not (is_special or value is other) or (size := bounds.log_of(value)) is None:
+            return None
+        assumed.append(terms.rounded("tc.lt", size, terms.number(_MAX_LOG, F64)))
+        return (value is other) == (term.name == "tc.eq")
+
+    if check.shape or not outcome(check):
+        return None
+    return functools.reduce(functools.partial(terms.rounded, "tc.and"), assumed)
+
+
 class _Bounds:
     def __init__(self, loop: Loop, chains: Chains) -> None:
         self._loop, self._chains = loop, chains
         self.of = functools.cache(self._find)
+        self.log_of = functools.cache(self._find_log)
+
+    def _find_log(self, term: Term) -> Term | None:
+        """No less than `abs(log(abs(x)))` at any trip, for `term` and each product on the way."""
+        if term.dtype != F64 or term.shape or terms.is_wide(term):
+            return None
+        if not self._loop.varies(term):
+            return _magnitude(terms.op("tc.log", [_magnitude(term)]))
+        if term.name == "tc.pow":
+            base, exponent = term.args
+            is_integer = exponent.name == "tc.cast" and not exponent.args[0].is_float
+            size, count = self.log_of(base), self.of(exponent) if is_integer else None
+            return size and count and terms.rounded("tc.mul", size, _plus(count, 1))
+        is_geometric = term.name == "rec" and term["combiner"] == "mul" and len(term.args) == 2
+        if not is_geometric and term.name not in ("tc.abs", "tc.neg", "tc.mul", "tc.div"):
+            return None
+        found = [size for arg in term.args if (size := self.log_of(arg))]
+        if len(found) < len(term.args):
+            return None
+        if is_geometric:
+            # Each trip rounds once.
+            trips = _magnitude(terms.index(self._loop.trips))
+            found[1] = terms.rounded("tc.mul", _plus(found[1], 2.0**-52), trips)
+        return terms.rounded("tc.add", *found) if found[1:] else found[0]
 
     def _find(self, term: Term) -> Term | None:
         """No less than `abs(term)` at any trip, for a float64 or an integer of rank 0."""
@@ -94,3 +150,7 @@ def _magnitude(term: Term) -> Term:
 
 def _times(term: Term, factor: float) -> Term:
     return terms.rounded("tc.mul", term, terms.number(factor, F64))
+
+
+def _plus(term: Term, addend: float) -> Term:
+    return terms.rounded("tc.add", term, terms.number(addend, F64))

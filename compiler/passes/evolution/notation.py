@@ -74,6 +74,8 @@ def show(named: Mapping[str, Term]) -> str:
             case "power":
                 row, column = term["entry"]
                 return f"power(M, {args[0]})[{row}, {column}]"
+            case "trajectory":
+                return f"trajectory({args[1]})"
             case "slice":
                 args += map(show_dim, term["starts"])
         return f"{name}({', '.join(args)})"

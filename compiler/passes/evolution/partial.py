@@ -12,7 +12,8 @@ from mlir import ir
 
 from tensorc.dialects import dims, traversal
 from tensorc.dialects.builder import Builder, Value
-from tensorc.passes.evolution import guards, linearity, stacking, terms
+from tensorc.passes import cleanup
+from tensorc.passes.evolution import costs, guards, linearity, stacking, terms
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.emitter import Emitter
 from tensorc.passes.evolution.folding import Guard, find_guard
@@ -63,6 +64,12 @@ class Reduction:
     """The coefficients of each costly op's result."""
     peaks: list[Term]
     guard: Guard
+    is_table: bool = False
+    """If so, each op has one tensor in place of coefficients, with a row for each trip."""
+
+    @property
+    def has_floats(self) -> bool:
+        return any(chain[0].is_float for chain in self.chains.values())
 
 
 def plan_reduction(
@@ -89,8 +96,9 @@ def plan_reduction(
         return None
     roots = [x for chain in chains.values() for x in chain] + [terms.checked(x, x) for x in peaks]
     saved = [term for term in one_trip if term in costly or not term.args]
+    weigh = costs.break_even if weigh_costs else None
     with contextlib.suppress(Declined):
-        return Reduction(chains, peaks, find_guard(analysis, roots, saved, weigh_costs))
+        return Reduction(chains, peaks, find_guard(analysis, roots, saved, weigh))
     return None
 
 
@@ -111,14 +119,25 @@ def reduce_strength(b: Builder, op: ir.Operation, loop: Loop, plan: Reduction) -
         block = traversal.body(made[0])
         copies = dict(zip(ops, traversal.operations(block), strict=True))
         known = iter(terms.given("coefficient", x, b.type(x)) for x in values)
-        trip = terms.index((b.dim(block.arguments[0]) - loop.lower) // loop.step)
+        trip = (b.dim(block.arguments[0]) - loop.lower) // loop.step
         for inner, chain in plan.chains.items():
             with ir.InsertionPoint(copies[inner]), inner.location:
-                value = stacking.polynomial([next(known) for _ in chain], trip)
+                parts = [next(known) for _ in chain]
+                if plan.is_table:
+                    value = terms.reshape(terms.narrow(parts[0], 0, trip, 1), parts[0].shape[1:])
+                else:
+                    value = stacking.polynomial(parts, terms.index(trip))
                 replace(b, copies[inner].result, Emitter(b, [value]).value(value))
             b.erase(copies[inner])
+        drop_unused(b, block)
         return list(made[0].results)
 
     attempted = [x.type for x in coefficients] if plan.guard.has_verdicts else None
     guards.replace_loop(b, op, plan.guard.sizes, attempt, attempted, finish)
     return made[0]
+
+
+def drop_unused(b: Builder, block: ir.Block) -> None:
+    for op in reversed(traversal.operations(block)[:-1]):
+        if cleanup.is_pure(op) and not any(map(traversal.is_used, op.results)):
+            b.erase(op)

@@ -57,7 +57,7 @@ def sparse_power(
     the identity, and are left out."""
     b = numbers.b
     places = [place for place in closure(list(matrix)) if place[0] not in constant_rows]
-    shape = broadcast_shapes(*(b.shape(entry[0]) for entry in matrix.values()))
+    shape = broadcast_shapes(b.shape(count), *(b.shape(entry[0]) for entry in matrix.values()))
 
     def pack(entries: Mapping[Entry, Number]) -> list[Value]:
         zero = numbers.constant(0)
@@ -79,10 +79,14 @@ def sparse_power(
     def step(position: dims.Dim, values: list[Value]) -> list[Value]:
         squared = times(unpack(values), unpack(values))
         is_set = is_odd(b, b.apply("shr", count, b.from_dim(length - 1 - position)))
-        return b.if_else(is_set, lambda: times(unpack(squared), matrix), lambda: squared)
+        if not b.rank(count):
+            return b.if_else(is_set, lambda: times(unpack(squared), matrix), lambda: squared)
+        pairs = zip(times(unpack(squared), matrix), squared, strict=True)
+        return [b.select(is_set, *pair) for pair in pairs]
 
     # The exponent of the nearest float is the bit length, or one more, which squares a 1.
-    exponent = b.apply("shr", b.bitcast(b.cast(count, F64), I64), 52)
+    most = b.reduce("max", count, range(b.rank(count)))
+    exponent = b.apply("shr", b.bitcast(b.cast(most, F64), I64), 52)
     length = b.dim(b.apply("and", b.apply("max", b.sub(exponent, 1022), 0), 127))
     identity = {place: numbers.constant(1) for place in places if place[0] == place[1]}
     return unpack(b.for_loop(0, length, 1, pack(identity), step))

@@ -43,6 +43,8 @@ class Body:
     nexts: list[Term] = field(default_factory=list)
     checks: list[Term] = field(default_factory=list)
     """Bools that must be true at every trip. An unknown stands for any other effect."""
+    narrowings: dict[Term, bool] = field(default_factory=dict)
+    """For each cast, whether it only ever stands for the rounding of an op's result."""
     is_conditional: bool = False
     """Whether some term holds only under `conditions`, or an inner loop's checks."""
     misses_a_size_check: bool = False
@@ -175,6 +177,9 @@ class Reader:
         term = terms.op(node.name, list(map(self.term, node.inputs)), False, op.location, **params)
         if any(map(body.loop.moves, term.shape)):
             raise Declined(f"the shape of {node.name} changes from trip to trip")
+        if node.name == "tc.cast":
+            is_implied = model.IMPLIED_CAST in op.attributes
+            body.narrowings[term] = is_implied and body.narrowings.get(term, True)
         return term
 
     def _is_known(self, dim: Dim) -> bool:

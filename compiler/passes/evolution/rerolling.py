@@ -4,7 +4,8 @@ Before:  %1 = tc.add %0, %a;  %2 = tc.add %1, %a;  ...  %500 = tc.add %499, %a
 After:   %500 = scf.for %i = 0 to 499 iter_args(%x = %1) { yield tc.add %x, %a }
 
 Two trips match if each operand is the same value, the value one period later, or a constant
-scalar. Slices and updates may move by equal steps. No result changes. It expects simplified IR,
+scalar. Slices and updates may move by equal steps. A value that is stacked from every trip is
+written into a row of one tensor. No result changes. It expects simplified IR,
 where the trips share their invariants.
 """
 
@@ -19,7 +20,10 @@ from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
+from tensorc.dialects.records import Kind
 from tensorc.dialects.types import Array
+from tensorc.passes.evolution import outputs
+from tensorc.passes.evolution.partial import drop_unused
 
 MIN_TRIPS = 16
 """Fewer steps are left unrolled, where they can share a kernel."""
@@ -49,7 +53,7 @@ def reroll_function(function: ir.Operation) -> None:
         if op.name.startswith(("func.", "scf.")):
             for block in traversal.blocks(op):
                 while len(block.operations) > MIN_TRIPS and _Block(block).roll_one():
-                    pass
+                    drop_unused(Builder(), block)
 
 
 class _Block:
@@ -129,17 +133,33 @@ class _Block:
             for position, source in enumerate(self._sources[run.first + slot]):
                 if source >= run.first and self._carry_of(run, slot, position) is None:
                     return None
-        needed = self._crossing(run)
+        needed, stacked = self._crossing(run), self._stacked(run)
         for place in range(run.first, run.end):
-            users = [user for x in self._ops[place].results for user in traversal.users(x)]
-            if any(not run.first <= self._places.get(user, -1) < run.end for user in users):
-                trip, slot = divmod(place - run.first, run.period)
+            trip, slot = divmod(place - run.first, run.period)
+            if slot not in stacked and self._users_after(run, self._ops[place]):
                 needed.add((slot, run.trips - trip))
-        if not needed or any(lag > MAX_LAG for _, lag in needed):
+        if not (needed or stacked) or any(lag > MAX_LAG for _, lag in needed):
             return None
         if not all(types.is_tensor(self._ops[run.first + slot].result.type) for slot, _ in needed):
             return None
         return sorted({(slot, n) for slot, lag in needed for n in range(1, lag + 1)})
+
+    def _users_after(self, run: _Run, op: ir.Operation) -> list[ir.Operation]:
+        users = (user for x in op.results for user in traversal.users(x))
+        return [x for x in users if not run.first <= self._places.get(x, -1) < run.end]
+
+    def _stacked(self, run: _Run) -> list[int]:
+        """The places in the period most of whose results go into a `stack` or a `cat`."""
+        ops = self._ops[run.first : run.first + run.period]
+        # The rows that rolling leaves behind are views, and must not be rolled again.
+        if all(op.name in OPS and OPS[op.name].kind is Kind.VIEW for op in ops):
+            return []
+
+        def is_stacked(op: ir.Operation) -> bool:
+            return any(map(outputs.is_joined, self._users_after(run, op)))
+
+        counts = (sum(map(is_stacked, self._copies(run, slot))) for slot in range(run.period))
+        return [slot for slot, count in enumerate(counts) if 2 * count > run.trips]
 
     def _copies(self, run: _Run, slot: int) -> list[ir.Operation]:
         return self._ops[run.first + slot : run.end : run.period]
@@ -153,7 +173,7 @@ class _Block:
         return is_static and not np.diff(starts, n=2, axis=0).any()
 
     def _roll(self, run: _Run, carries: Sequence[_Carry]) -> None:
-        b, crossing = self._b, self._crossing(run)
+        b, crossing, stacked = self._b, self._crossing(run), self._stacked(run)
 
         def initial(slot: int, lag: int) -> Value:
             if any(other == slot and most >= lag for other, most in crossing):
@@ -162,18 +182,38 @@ class _Block:
             return b.conform(b.empty(b.shape(like), b.dtype(like)), like)
 
         def body(trip: Dim, carried: list[Value]) -> list[Value]:
-            values = dict(zip(carries, carried, strict=True))
+            values = dict(zip(carries, carried, strict=False))
             for slot in range(run.period):
                 copy = self._copy(run, slot, trip, values)
                 values.update(((slot, 0), result) for result in copy.results)
-            return [values[slot, lag - 1] for slot, lag in carries]
+            nexts = [values[slot, lag - 1] for slot, lag in carries]
+            for slot, steps in zip(stacked, carried[len(carries) :], strict=True):
+                row = b.reshape(values[slot, 0], (1, *b.shape(steps)[1:]))
+                nexts.append(b.update(steps, row, [trip, *[0] * (b.rank(row) - 1)]))
+            return nexts
 
         with ir.InsertionPoint(self._ops[run.end - 1]), self._ops[run.first].location:
-            results = b.for_loop(0, run.trips, 1, [initial(*carry) for carry in carries], body)
-        for (slot, lag), result in zip(carries, results, strict=True):
+            likes = [self._ops[run.first + slot].result for slot in stacked]
+            blanks = [b.empty((run.trips, *b.shape(x)), b.dtype(x)) for x in likes]
+            results = b.for_loop(0, run.trips, 1, [*(initial(*x) for x in carries), *blanks], body)
+            stacks = dict(zip(stacked, results[len(carries) :], strict=True))
+            rows = {slot: self._read_rows(run, slot, steps) for slot, steps in stacks.items()}
+        for (slot, lag), result in zip(carries, results, strict=False):
             self._ops[run.end + slot - lag * run.period].result.replace_all_uses_with(result)
         for op in reversed(self._ops[run.first : run.end]):
-            op.erase()
+            b.erase(op)
+        for slot, steps in stacks.items():
+            outputs.join_rows(b, steps, rows[slot])
+
+    def _read_rows(self, run: _Run, slot: int, steps: Value) -> list[Value]:
+        """Replace each trip's result by its row of `steps`."""
+        b, rows = self._b, []
+        for trip, op in enumerate(self._copies(run, slot)):
+            row = b.create("tc.reshape", [b.narrow(steps, 0, trip, 1)], shape=b.shape(op.result))
+            row.set_type(op.result.type)
+            op.result.replace_all_uses_with(row)
+            rows.append(row)
+        return rows
 
     def _copy(self, run: _Run, slot: int, trip: Dim, values: dict[_Carry, Value]) -> ir.Operation:
         b, copies = self._b, self._copies(run, slot)

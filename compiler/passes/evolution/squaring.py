@@ -2,7 +2,7 @@
 
 The last squarings would cost more than applying the matrix a few times, so they are left out. A map
 that contracts stops sooner still: it reaches its fixed point, and forgets earlier rounding errors,
-so only its last applications are wide.
+so only its last applications are wide. A Markov chain stops when its distribution has settled.
 
 For floats, a probe estimates the error: each step's rounding errors, given arbitrary signs, go
 through the steps after it. Taking magnitudes at every step would overstate them exponentially.
@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from tensorc.dialects import dims, types
 from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F64, I64
-from tensorc.passes.evolution import powers
+from tensorc.passes.evolution import powers, settling
 from tensorc.passes.evolution.wide import Number, Plain
 
 _PRODUCT = "ik,kj->ij"
@@ -23,6 +23,8 @@ _CONVERGED = 2.0**-64
 _MAX_NORM = 0.75
 _FORGOTTEN = 2.0**-20
 """How much the wide applications shrink the rounding errors of the rough ones."""
+_WORTH_A_STEP = 0.2
+"""While a step shrinks the spread of the ratios this much, steps settle sooner than squarings."""
 
 
 def tail_length(shape: dims.Shape) -> int:
@@ -74,8 +76,11 @@ def iterate(
         shortcut = _shortcut(numbers, state)
         return b.apply("lt", tail, shortcut.steps if shortcut else state.left)
 
-    squared = b.while_loop(start.flat(), goes_on, lambda x: _halve(numbers, start.like(x)).flat())
-    state = start.like(squared)
+    def advance(values: list[Value]) -> list[Value]:
+        state = _halve(numbers, start.like(values))
+        return (_settle(numbers, state) if is_float and not offset else state).flat()
+
+    state = start.like(b.while_loop(start.flat(), goes_on, advance))
     if shortcut := _shortcut(numbers, state):
         state = _take(numbers, state, shortcut)
 
@@ -125,6 +130,39 @@ def _halve(numbers: Plain, state: _State) -> _State:
     doubled = _apply(numbers, offset, matrix, offset) if offset else ()
     rows, errors = values[: numbers.parts], values[numbers.parts :]
     return _State(b.apply("shr", state.left, 1), squared, doubled, rows, errors, loss)
+
+
+def _settle(numbers: Plain, state: _State) -> _State:
+    """`state` after steps that bring its rows nearer to settling, and with none left if they do."""
+    b, parts, tolerance = numbers.b, numbers.parts, settling.tolerance(numbers)
+
+    def step(values: list[Value]) -> list[Value]:
+        _, left, spread, *rest = values
+        rows, errors = tuple(rest[parts : 2 * parts]), tuple(rest[2 * parts :])
+        stepped = _step(numbers, replace(state, rows=rows, errors=errors))
+        ratio, narrower = settling.growth_of_rows(numbers, rows, tuple(stepped[:parts]))
+        left = b.sub(left, 1)
+        is_open = b.apply("lt", tolerance, settling.drift(numbers, narrower, left))
+        is_quick = b.apply("lt", narrower, b.mul(spread, _WORTH_A_STEP))
+        return [b.apply("and", is_open, is_quick), left, narrower, *ratio, *stepped]
+
+    is_nonnegative = b.apply("le", 0, b.reduce("min", state.matrix[0], [0, 1]))
+    begins = b.apply("and", is_nonnegative, b.apply("lt", 0, state.left))
+    ones = numbers.padded(numbers.constant(1), (b.shape(state.rows[0])[0], 1))
+    initial = [begins, state.left, b.constant(float("inf"), F64), *ones, *state.rows, *state.errors]
+    _, left, spread, *rest = b.while_loop(initial, lambda values: values[0], step)
+    ratio, rows, errors = tuple(rest[:parts]), tuple(rest[parts : 2 * parts]), rest[2 * parts :]
+    drift = settling.drift(numbers, spread, left)
+
+    def jump() -> list[Value]:
+        factor = powers.sparse_power(numbers, {(0, 0): ratio}, [], left)[0, 0]
+        result = numbers.mul(rows, factor)
+        # The error of a power that underflows is not relative to it.
+        scale = b.add(factor[0], 2.0**-1074 / numbers.unit)
+        return [b.constant(0, I64), *result, *(b.mul(error, scale) for error in errors)]
+
+    left, *rest = b.if_else(b.apply("le", drift, tolerance), jump, lambda: [left, *rows, *errors])
+    return replace(state, left=left, rows=tuple(rest[:parts]), errors=tuple(rest[parts:]))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS, parse_equation
 from tensorc.dialects.types import F64
-from tensorc.passes.evolution import terms
+from tensorc.passes.evolution import terms, trajectories
 from tensorc.passes.evolution.bounds import Conditions
 from tensorc.passes.evolution.terms import Declined, Loop, Term
 
@@ -76,6 +76,8 @@ class Stacker:
                 return terms.checked(values, polynomial_peak(term.args, self._count))
             case "rec" | "fold":
                 return self._running(term)
+            case "linear" if "system" in term.params:
+                return trajectories.trajectory(term["system"], term["row"], term, self._count)
             case "delay":
                 return self._shifted(term.args[0], self.stack(term.args[1]))
             case "checked":
@@ -100,7 +102,7 @@ class Stacker:
         moves = self._loop.moves_params(term)
         is_op = term.name.startswith("tc.") and term.name not in ("tc.conv", "tc.attention")
         if moves or not is_op or (term.name == "tc.pad" and self._loop.varies(term.args[1])):
-            what = "a linear recurrence" if term.name == "linear" else term.name
+            what = "a matrix recurrence" if term.name == "linear" else term.name
             raise Declined(f"{what} cannot be computed for all trips at once", term)
         changes: dict[str, object] = {}
         for name, value in term.params.items():

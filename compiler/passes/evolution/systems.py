@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorc.dialects.types import TensorType
-from tensorc.passes.evolution import linearity, terms
+from tensorc.passes.evolution import identities, linearity, terms
 from tensorc.passes.evolution.chains import Chains
 from tensorc.passes.evolution.terms import Declined, Loop, Term
 
@@ -30,6 +30,29 @@ Entry: TypeAlias = tuple[int, int]
 class _Atom:
     start: Term
     next: Callable[[], Form]
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """Each trip multiplies the states by `matrix`."""
+
+    matrix: Mapping[Entry, Term]
+    starts: Sequence[Term]
+
+    def columns(self, row: int) -> list[int]:
+        """The states on which state `row` depends, after any number of trips."""
+        return [to for of, to in closure(tuple(self.matrix), len(self.starts)) if of == row]
+
+    def state(self, row: int, count: Term) -> Term:
+        kept = self.matrix.get((row, row))
+        if self.columns(row) == [row] and kept is not None and terms.is_number(kept, 1):
+            return terms.broadcast(self.starts[row], terms.common_shape([count, self.starts[row]]))
+        return terms.add(
+            *(
+                terms.mul(power(self.matrix, count, (row, column)), self.starts[column])
+                for column in self.columns(row)
+            )
+        )
 
 
 class Systems:
@@ -58,14 +81,16 @@ class Systems:
             if len(states) + len(gains) > MAX_STATES:
                 raise Declined(f"it is no linear system of at most {MAX_STATES} states")
         starts = list(map(self._start, states))
+        resting = _velocities(matrix, dict(gains), starts)
         for row, gain in gains:
             one = terms.number(1, gain.dtype)
             matrix[row, len(starts)] = matrix[len(starts), len(starts)] = one
             starts.append(gain)
         solved = []
         for row, carry in enumerate(recurrences):
-            value = terms.broadcast(_state_after(self._loop, matrix, starts, row), carry.shape)
-            solved.append(terms.sequence("linear", [value], self._loop))
+            system, place = (resting[row], 0) if row in resting else (System(matrix, starts), row)
+            value = terms.broadcast(system.state(place, terms.trip(self._loop)), carry.shape)
+            solved.append(terms.sequence("linear", [value], self._loop, system=system, row=place))
             self._states[solved[-1]] = states[row]
         return solved
 
@@ -161,21 +186,34 @@ def _product(left: Form, right: Form) -> Form:
     return result
 
 
-def _state_after(loop: Loop, matrix: Mapping[Entry, Term], starts: list[Term], row: int) -> Term:
-    reached = closure(tuple(matrix), len(starts))
-    return terms.add(
-        *(
-            terms.mul(power(matrix, terms.trip(loop), (row, column)), start)
-            for column, start in enumerate(starts)
-            if (row, column) in reached
-        )
-    )
+def _velocities(
+    matrix: Mapping[Entry, Term], gains: Mapping[int, Term], starts: Sequence[Term]
+) -> dict[int, System]:
+    """Of two coupled floats, a system for one that is zero at rest though the other is not.
+
+    As a sum of terms that do not die away, it would cancel. Paired with the force on it, which is
+    its next value less its own share, it has no gain.
+    """
+    if len(starts) != 2 or not gains or not starts[0].is_float or {(0, 1), (1, 0)} - set(matrix):
+        return {}
+    zero, one = (terms.number(value, starts[0].dtype) for value in (0, 1))
+    found = {}
+    for own, other in ((0, 1), (1, 0)):
+        pull, gain = matrix[own, other], gains.get(own, zero)
+        kept = matrix.get((other, other), zero)
+        lost = terms.mul(terms.exactly("tc.sub", one, kept), gain)
+        if identities.is_always_zero(terms.add(lost, terms.mul(pull, gains.get(other, zero)))):
+            entries = {(0, 0): matrix.get((own, own), zero), (0, 1): one}
+            entries |= {(1, 0): terms.mul(pull, matrix[other, own]), (1, 1): kept}
+            force = terms.add(terms.mul(pull, starts[other]), gain)
+            found[own] = System(entries, [starts[own], force])
+    return found
 
 
 def power(matrix: Mapping[Entry, Term], count: Term, entry: Entry = (0, 0)) -> Term:
-    """One entry of a sparse matrix of tensors, raised to the power `count`."""
+    """One entry of a sparse matrix of tensors, raised to each power in `count`."""
     coefficients = list(matrix.values())
-    type = TensorType(terms.common_shape(coefficients), coefficients[0].dtype)
+    type = TensorType(terms.common_shape([count, *coefficients]), coefficients[0].dtype)
     params = {"places": tuple(matrix), "entry": entry}
     return terms.make("power", [count, *coefficients], type, params, exact=True)
 

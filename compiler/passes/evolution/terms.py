@@ -4,6 +4,7 @@
          | carry | unknown               a carry not solved yet; a value that cannot be analysed
          | tc.<op>(Term...)              rounded as the source rounds it, or `exact`, over the reals
          | binomial(count) | power(count, coefficients) | iterate(count, matrix, offset, start)
+         | trajectory(tables...)         a state of a linear system, stacked over the trips
          | Sequence
     Sequence, a value for each trip k of one loop:
            rec(c0, +, c1, ...)           the sum of c[j] * C(k, j)

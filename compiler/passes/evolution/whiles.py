@@ -16,12 +16,12 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import I64, TensorType
 from tensorc.passes import cleanup
-from tensorc.passes.evolution import guards
+from tensorc.passes.evolution import breaks, guards
 from tensorc.passes.evolution.bounds import ROOM
+from tensorc.passes.evolution.breaks import ENDLESS, UNCOUNTED, UNEVEN, is_inside
 from tensorc.passes.evolution.terms import Declined
 
 _TESTS = ("tc.lt", "tc.le", "tc.ne")
-_UNCOUNTED = "its condition is no comparison of an int64 counter with an invariant"
 
 
 def to_counted_loop(b: Builder, op: ir.Operation) -> tuple[ir.Operation, bool]:
@@ -32,18 +32,21 @@ def to_counted_loop(b: Builder, op: ir.Operation) -> tuple[ir.Operation, bool]:
         raise Declined("its condition does more than compare")
     flag = b.producer(goes_on, "tc.to_scalar")
     if flag is None:
-        raise Declined(_UNCOUNTED)
+        raise Declined(UNCOUNTED)
     # A frontend may test before the loop and at the end of each trip, and carry the answer.
     carried_flag = passed.index(flag.inputs[0]) if flag.inputs[0] in passed else None
     if carried_flag is None:
         lower, upper, stride, sizes = _range(b, op, _counter(b, flag.inputs[0], passed))
     else:
         yielded = list(traversal.terminator(step).operands)
-        counter = _counter(b, yielded[carried_flag], yielded)
-        lower, upper, stride, sizes = _range(b, op, counter)
-        sizes += _first_test_agrees(b, op, op.operands[carried_flag], counter)
+        try:
+            counter = _counter(b, yielded[carried_flag], yielded)
+            lower, upper, stride, sizes = _range(b, op, counter)
+            sizes += _first_test_agrees(b, op, op.operands[carried_flag], counter)
+        except Declined:
+            return breaks.to_counted_loop(b, op, carried_flag)
     if any(dims.is_nonnegative(-1 - size) for size in sizes):
-        raise Declined("its counter could wrap, or never reach its bound")
+        raise Declined(ENDLESS)
     made = []
 
     def body(_: Dim, carried: list[Value]) -> Sequence[Value]:
@@ -77,10 +80,10 @@ class _Counter:
 def _counter(b: Builder, flag: Value, carried: list[Value]) -> _Counter:
     comparison = b.producer(flag, *_TESTS)
     if comparison is None or b.type(comparison.inputs[0]) != TensorType((), I64):
-        raise Declined(_UNCOUNTED)
+        raise Declined(UNCOUNTED)
     sides = [side for side, value in enumerate(comparison.inputs) if value in carried]
     if len(sides) != 1:
-        raise Declined(_UNCOUNTED)
+        raise Declined(UNCOUNTED)
     [side] = sides
     position = carried.index(comparison.inputs[side])
     return _Counter(comparison.name, position, side, b.dim(comparison.inputs[1 - side]))
@@ -91,8 +94,8 @@ def _range(b: Builder, op: ir.Operation, counter: _Counter) -> tuple[Dim, Dim, D
     step, position, bound = traversal.blocks(op)[1], counter.position, counter.bound
     first = b.dim(op.operands[position])
     change = b.dim(traversal.terminator(step).operands[position]) - b.dim(step.arguments[position])
-    if any(_is_inside(dim, op) for dim in (bound, change)):
-        raise Declined("its counter does not move by an invariant step to an invariant bound")
+    if any(is_inside(dim, op) for dim in (bound, change)):
+        raise Declined(UNEVEN)
     is_rising = change == 1 if counter.test == "tc.ne" else counter.side == 0
     lower, upper, stride = (first, bound, change) if is_rising else (bound, first, -change)
     if counter.test == "tc.lt" and stride == 1:
@@ -113,7 +116,7 @@ def _first_test_agrees(b: Builder, op: ir.Operation, flag: Value, counter: _Coun
     if comparison and is_scalar and list(map(b.dim, comparison.inputs)) == [left, right]:
         return []
     if not b.constant_value(flag):
-        raise Declined(_UNCOUNTED)
+        raise Declined(UNCOUNTED)
     gap = right - left
     if counter.test == "tc.ne":
         gap = dims.maximum(gap, -gap)
@@ -121,7 +124,3 @@ def _first_test_agrees(b: Builder, op: ir.Operation, flag: Value, counter: _Coun
         gap - int(counter.test != "tc.le"),
         *(ROOM + s * x for x in (left, right) for s in (1, -1)),
     ]
-
-
-def _is_inside(dim: Dim, op: ir.Operation) -> bool:
-    return any(traversal.is_defined_in(symbol.origin[0], op) for symbol in dims.symbols(dim))
