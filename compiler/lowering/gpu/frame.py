@@ -31,7 +31,7 @@ class GpuFrame(Frame):
     def __init__(self, target: GpuTarget, is_hopeful: bool) -> None:
         """A hopeful frame takes dynamic sizes and offsets to be multiples of what it needs."""
         super().__init__(target)
-        self.shared_bytes = 0
+        self.shared_bytes = self._shared_in_use = 0
         self.hopes: dict[tuple[Dim, int], None] = {}
         """Each is a size and its divisor. The launcher checks them, or picks a careful kernel."""
         self._is_hopeful = is_hopeful
@@ -43,10 +43,20 @@ class GpuFrame(Frame):
     def shared(self, count: int, dtype: DType) -> Memory:
         """Memory of this block's own, with no defined content."""
         base = Pointer(llvm.mlir_addressof(pointer_type(SHARED_SPACE), SHARED_MEMORY))
-        memory = Memory(base.offset(self.shared_bytes, integer(8)), dtype)
-        self.shared_bytes += count * dtype.itemsize
-        self.shared_bytes += -self.shared_bytes % SHARED_ALIGNMENT
+        memory = Memory(base.offset(self._shared_in_use, integer(8)), dtype)
+        self._shared_in_use += count * dtype.itemsize
+        self._shared_in_use += -self._shared_in_use % SHARED_ALIGNMENT
+        self.shared_bytes = max(self.shared_bytes, self._shared_in_use)
         return memory
+
+    @contextlib.contextmanager
+    def shared_scope(self) -> Iterator[None]:
+        """What `shared` gives inside is given again afterwards. Put a barrier between the uses."""
+        outer = self._shared_in_use
+        try:
+            yield
+        finally:
+            self._shared_in_use = outer
 
     def barrier(self) -> None:
         """Every thread of the block must reach it."""
