@@ -33,6 +33,8 @@ from tensorc.lowering.kernels.nests import Axes
 NARROWEST_ASYNC_BYTES = 4
 TRANSPOSED_LINES = 4
 """What a thread reads together, and turns in its registers, where the tile lies the other way."""
+MOST_LOADS = 16
+"""In flight in one thread. A copy that takes more is a loop, and hides no latency."""
 
 Location = tuple[ir.Value, Dim]
 
@@ -86,15 +88,11 @@ def fetch(
     depth: Dim,
     is_wanted: Dim = 1,
 ) -> Callable[[], None]:
-    """Start to copy the block with that corner. Unless `is_wanted` is positive, zeros may arrive.
+    """Start to copy the block with that corner. Unless `is_wanted` is positive, anything may arrive.
 
     Vectors need a corner that is visibly a multiple of their width, such as `step * 32`.
     """
-    copy = _Copy(reader, operand, tile, copiers, (outer, depth))
-    if copy.is_async:
-        copy.start_async(is_wanted)
-        return lambda: None
-    return copy.start_loads()
+    return _Copy(reader, operand, tile, copiers, (outer, depth), is_wanted).start()
 
 
 def commit(frame: GpuFrame) -> None:
@@ -120,6 +118,7 @@ class _Copy:
         tile: Tile,
         copiers: Copiers,
         corner: tuple[Dim, Dim],
+        is_wanted: Dim,
     ) -> None:
         self._reader, self._frame, self._dtype = reader, reader.frame, tile.memory.dtype
         self._operand, self._tile, self._copiers = operand, tile, copiers
@@ -130,57 +129,60 @@ class _Copy:
         self._group = 1 if tile.depth_last == operand.depth_last else TRANSPOSED_LINES
         self._is_plain = self._locate(self._first_line, self._first_position) is not None
         self._width = self._choose_width()
-        self.is_async = (
+        self._is_wanted = is_wanted
+        self._is_async = (
             self._frame.target.is_nvidia
             and self._is_plain
             and self._group == 1
             and self._width * self._dtype.itemsize >= NARROWEST_ASYNC_BYTES
         )
+        self._total = self._lines // self._group * (self._length // self._width)
 
-    def start_async(self, is_wanted: Dim) -> None:
-        frame, size = self._frame, self._width * self._dtype.itemsize
+    def start(self) -> Callable[[], None]:
+        rounds, most = -(-self._total // self._copiers.count), MOST_LOADS // self._group
+        if rounds <= most:
+            return self._start_rounds(0, rounds)
 
-        def start(line: Dim, position: Dim) -> None:
-            source_line, source_position = self._first_line + line, self._first_position + position
-            found = self._locate(source_line, source_position)
-            assert found is not None
-            source = frame.at(self._reader.memory[found[0]], found[1]).pointer
-            is_inside = self._is_inside(line, position, is_wanted)
-            _copy_async(
-                self._tile.pointer(*(line, position)[:: self._order]), source, size, is_inside
-            )
+        def copy_all() -> None:
+            self._frame.loop(-(-rounds // most), lambda n: self._start_rounds(n * most, most)())
 
-        for exists, line, position in self._pieces():
-            frame.when_positive(exists, functools.partial(start, line, position))
+        self._frame.when_positive(self._is_wanted, copy_all)
+        return lambda: None
 
-    def start_loads(self) -> Callable[[], None]:
-        stores = []
-        for exists, line, position in self._pieces():
-            loaded = [self._load(line + n, position) for n in range(self._group)]
-            stores.append((exists, functools.partial(self._store, line, position, loaded)))
+    def _start_rounds(self, first: Dim, count: int) -> Callable[[], None]:
+        """In a round, each thread takes one piece."""
+        frame, stores = self._frame, []
+        for number in range(count):
+            wanted = (first + number) * self._copiers.count + self._copiers.member
+            exists, corner = self._total - wanted, self._corner(wanted)
+            if self._is_async:
+                frame.when_positive(exists, functools.partial(self._start_async, *corner))
+            else:
+                loaded = [self._load(corner[0] + n, corner[1]) for n in range(self._group)]
+                stores.append((exists, functools.partial(self._store, *corner, loaded)))
 
         def land() -> None:
             for exists, store in stores:
-                self._frame.when_positive(exists, store)
+                frame.when_positive(exists, store)
 
         return land
 
-    def _pieces(self) -> list[tuple[Dim, Dim, Dim]]:
-        """For each of this thread's: whether it exists, and its corner in the tile."""
+    def _corner(self, piece: Dim) -> tuple[Dim, Dim]:
+        """Its line and position in the tile."""
+        piece = self._clamped(piece, self._total)
         groups, vectors = self._lines // self._group, self._length // self._width
-        total, found = groups * vectors, []
-        for first in range(0, total, self._copiers.count):
-            wanted = first + self._copiers.member
-            number = wanted
-            if first + self._copiers.count > total:
-                number = self._frame.name(dims.minimum(wanted, total - 1), total)
-            if self._group == 1:
-                group, vector = number // vectors, number % vectors
-            else:
-                # Neighbouring threads then store to neighbouring banks.
-                vector, group = number // groups, number % groups
-            found.append((total - wanted, group * self._group, vector * self._width))
-        return found
+        if self._group == 1:
+            return piece // vectors, piece % vectors * self._width
+        # Neighbouring threads then store to neighbouring banks.
+        return piece % groups * self._group, piece // groups * self._width
+
+    def _start_async(self, line: Dim, position: Dim) -> None:
+        found = self._locate(self._first_line + line, self._first_position + position)
+        assert found is not None
+        source = self._frame.at(self._reader.memory[found[0]], found[1]).pointer
+        destination = self._tile.pointer(*(line, position)[:: self._order])
+        is_inside = self._is_inside(line, position, self._is_wanted)
+        _copy_async(destination, source, self._width * self._dtype.itemsize, is_inside)
 
     def _locate(self, line: Dim, position: Dim) -> Location | None:
         found = self._operand.locate(*(line, position)[:: self._order])

@@ -32,10 +32,23 @@ class Unit(abc.ABC):
     """The masks whose XOR leads to the other lanes that hold parts of the same rows."""
     chains = False
     """Whether `as_left` works."""
+    rate: int
+    """Multiply-adds of one processor in a cycle, roughly."""
+    most_totals = 64
+    """In one lane's registers, beside fragments and addresses."""
+    wanted_warps = 4
+    """In a block, to keep a processor's units busy."""
+    loads_ahead = False
+    """Whether to hold the next fragments in registers too."""
 
     def __init__(self, target: GpuTarget, dtype: DType) -> None:
         """`dtype` is that of the operands' tiles."""
         self.target, self.dtype, self.wide = target, dtype, types.accumulator(dtype)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether operands have all the precision of totals."""
+        return self.dtype == self.wide
 
     def tile(
         self, frame: GpuFrame, outer: int, depth: int, depth_last: bool, slots: int = 1
@@ -92,6 +105,7 @@ class MmaUnit(Unit):
     """Two `mma.sync` of 16 x 8 side by side, so that one `ldmatrix` loads either fragment."""
 
     size, run, row_lanes, chains = 8, 2, (1, 2), True
+    rate, most_totals, loads_ahead = 1024, 128, True
 
     def position(self, lane: Dim, element: int) -> tuple[Dim, Dim]:
         return lane // 4 + element // 2 % 2 * 8, element // 4 * 8 + lane % 4 * 2 + element % 2
@@ -135,7 +149,11 @@ class MmaUnit(Unit):
 
 
 class Tf32Unit(MmaUnit):
-    depth, chains = 8, False
+    depth, chains, rate = 8, False, 512
+
+    @property
+    def is_exact(self) -> bool:
+        return False
 
     def load_left(self, tile: Tile, lane: Dim, row: Dim, depth: Dim) -> Num:
         if tile.depth_last:
@@ -201,6 +219,10 @@ class MfmaUnit(Unit):
     size, run, row_lanes, chains = 4, 4, (16, 32), True
     _reads_across_lines = False
 
+    def __init__(self, target: GpuTarget, dtype: DType) -> None:
+        super().__init__(target, dtype)
+        self.rate = 128 if dtype == F32 else 1024
+
     def position(self, lane: Dim, element: int) -> tuple[Dim, Dim]:
         return lane % 16, lane // 16 * 4 + element
 
@@ -231,6 +253,7 @@ class WmmaUnit(Unit):
     """Both halves of the wave hold the same operands, and alternate columns of the total."""
 
     size, run, row_lanes, chains = 8, 1, (16,), True
+    rate = 256
     _reads_across_lines = False
 
     def position(self, lane: Dim, element: int) -> tuple[Dim, Dim]:
@@ -261,11 +284,13 @@ class FmaUnit(Unit):
     """Ordinary multiply-adds, in any dtype. A lane holds `own_rows` by 4 of the total."""
 
     depth = run = 4
+    wanted_warps = 8
 
     def __init__(
         self, target: GpuTarget, dtype: DType, lanes_down: int | None = None, own_rows: int = 4
     ) -> None:
         super().__init__(target, dtype)
+        self.rate, self.most_totals = (32, 16) if dtype.itemsize == 8 else (96, 64)
         down = lanes_down or target.warp_size // 8
         self._across, self._own_rows = target.warp_size // down, own_rows
         # Neighbouring lanes read the same columns, which NVIDIA then serves in half the time.

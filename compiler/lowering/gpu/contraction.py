@@ -1,0 +1,221 @@
+"""Matrix products and convolutions, with whatever follows them.
+
+A block multiplies one tile of the result. Its totals then pass through shared memory, so that the
+epilogue reads and writes whole vectors. Where tiles are too few, or the depth very long, several
+blocks take a piece of the depth each, and a second launch adds the pieces in order.
+"""
+
+import functools
+from collections.abc import Callable
+
+from tensorc.dialects import dims
+from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num
+from tensorc.lowering import elements
+from tensorc.lowering.gpu.frame import GpuFrame
+from tensorc.lowering.gpu.launch import GpuReader, Launcher
+from tensorc.lowering.gpu.maps import if_below
+from tensorc.lowering.gpu.multiplying import MainLoop, Place, unit_corners
+from tensorc.lowering.gpu.products import Product, find_product
+from tensorc.lowering.gpu.schedules import MOST_PIECES, Plan, Schedule, choose_plans
+from tensorc.lowering.gpu.tiles import Swizzle, Tile, picked
+from tensorc.lowering.gpu.units import choose_unit
+from tensorc.lowering.kernels.frame import lane_of
+from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.nests import share_of
+
+MIN_MATRIX, MIN_DEPTH, MIN_RIGHT = 64, 4, 8 * 32
+"""With a smaller result, depth or right operand, most of a tile would be padding."""
+BAND = 8
+"""Blocks go down so many tiles before they move across, so that those at work share operands."""
+JOINING_THREADS = 128
+
+Deliver = Callable[[Dim, Dim, Num], None]
+"""Takes the totals at a row and a column."""
+
+
+def generate(launcher: Launcher) -> bool:
+    product = find_product(launcher)
+    if product is None or not _fills_tiles(product):
+        return False
+    plans = choose_plans(product, choose_unit(launcher.kernel.target, product.operand_dtype))
+    launches = _Launches(launcher, product, plans)
+    for plan in plans:
+        launches.multiply(plan)
+    launches.join()
+    return True
+
+
+def _fills_tiles(product: Product) -> bool:
+    rows, columns, depth = map(estimate, (product.rows, product.columns, product.depth))
+    is_small = rows * columns < MIN_MATRIX or depth < MIN_DEPTH or columns * depth < MIN_RIGHT
+    return product.rows != 1 and not is_small
+
+
+class _Launches:
+    def __init__(self, launcher: Launcher, product: Product, plans: list[Plan]) -> None:
+        self._launcher, self._product = launcher, product
+        self._shape = (product.batch, product.rows, product.columns)
+        self._pieces: Dim = 1 + sum(dims.clamp(x.when, 0, 1) * (x.pieces - 1) for x in plans)
+        if self._pieces != 1:
+            count = self._pieces * dims.minimum(self._pieces - 1, 1) * dims.product(self._shape)
+            self._key = launcher.workspace(count, product.dtype)
+
+    def multiply(self, plan: Plan) -> None:
+        product, schedule = self._product, plan.schedule
+        down = dims.ceil_divide(product.rows, schedule.rows)
+        across = dims.ceil_divide(product.columns, schedule.columns)
+        steps = dims.ceil_divide(product.depth, schedule.depth)
+
+        def body(reader: GpuReader, block: Dim, thread: Dim) -> None:
+            frame, place = reader.frame, Place.of(schedule, thread)
+            pieces = frame.name(plan.pieces - 1, MOST_PIECES) + 1
+            piece, batch, number = _digits(frame, block, (pieces, product.batch, down * across))
+            row_block, column_block = _in_bands(frame, number, down, across)
+            corner = (row_block * schedule.rows, column_block * schedule.columns)
+            first, end = share_of(piece, frame.name(dims.ceil_divide(steps, pieces)), steps)
+
+            def deliver(row: Dim, column: Dim, total: Num) -> None:
+                def keep() -> None:
+                    address = self._address(piece, batch, row, column)
+                    frame.store(reader.memory[self._key], address, total)
+
+                loops = product.loops(batch, row, column)
+                frame.when_positive(pieces - 1, keep)
+                frame.when_positive(2 - pieces, lambda: reader.write_total(fold, loops, total))
+
+            with frame.shared_scope():
+                operands = product.operands(reader, batch)
+                loop = MainLoop(reader, schedule, place, operands, corner, (first, end))
+                totals = loop.run(dims.ceil_divide(steps, plan.pieces))
+            _write_tile(frame, product, schedule, place, corner, totals, deliver)
+
+        fold, blocks = product.fold, plan.pieces * product.batch * down * across
+        self._launcher.run(blocks, schedule.threads, body, plan.when)
+
+    def join(self) -> None:
+        product, fold = self._product, self._product.fold
+        results = dims.product(self._shape)
+
+        def body(reader: GpuReader, block: Dim, thread: Dim) -> None:
+            frame = reader.frame
+
+            def write(result: Dim) -> None:
+                index = _digits(frame, result, self._shape)
+
+                def add(piece: Dim, total: Num) -> Num:
+                    part = frame.load(reader.memory[self._key], piece * results + result)
+                    return fold.combine(total, part)
+
+                total = reader.fold_in_blocks(fold, frame.name(self._pieces), None, add)
+                reader.write_total(fold, product.loops(*index), total)
+
+            if_below(frame, block * JOINING_THREADS + thread, results, write)
+
+        blocks = dims.ceil_divide(results, JOINING_THREADS)
+        self._launcher.run(blocks, JOINING_THREADS, body, self._pieces - 1)
+
+    def _address(self, piece: Dim, *index: Dim) -> Dim:
+        return piece * dims.product(self._shape) + dims.linearize(index, self._shape)
+
+
+def _digits(frame: GpuFrame, number: Dim, shape: dims.Shape) -> list[Dim]:
+    return [
+        0 if size == 1 else frame.name(digit, size)
+        for digit, size in zip(dims.delinearize(number, shape), shape, strict=True)
+    ]
+
+
+def _in_bands(frame: GpuFrame, number: Dim, down: Dim, across: Dim) -> list[Dim]:
+    if across == 1:
+        return [number, 0]
+    if dims.is_nonnegative(BAND - down):
+        return _digits(frame, number, (across, down))[::-1]
+    bands = dims.ceil_divide(down, BAND)
+    band, inside = _digits(frame, number, (bands, BAND * across))
+    height = frame.name(dims.minimum(down - band * BAND, BAND))
+    return [frame.name(band * BAND + inside % height, down), frame.name(inside // height, across)]
+
+
+def _write_tile(
+    frame: GpuFrame,
+    product: Product,
+    schedule: Schedule,
+    place: Place,
+    corner: tuple[Dim, Dim],
+    totals: list[Num],
+    deliver: Deliver,
+) -> None:
+    unit, rows = schedule.unit, schedule.rows // schedule.slabs
+    memory = frame.shared(schedule.slices * rows * schedule.columns, unit.wide)
+    swizzle = Swizzle.down_lines(schedule.columns * unit.wide.itemsize, 32 if unit.run == 2 else 16)
+    sums = Tile(frame, memory, rows, schedule.columns, True, swizzle)
+    warps = schedule.warps_down // schedule.slabs
+
+    def write_slab(slab: Dim) -> None:
+        is_own = dims.minimum(place.down // warps - slab, slab - place.down // warps) + 1
+        top = place.down % warps * schedule.warp_rows
+        frame.when_positive(is_own, lambda: _store_totals(sums, schedule, place, top, totals))
+        frame.barrier()
+        _sweep(sums, product, schedule, place, (corner[0] + slab * rows, corner[1]), deliver)
+        if schedule.slabs > 1:
+            frame.barrier()
+
+    frame.loop(schedule.slabs, write_slab)
+
+
+def _store_totals(
+    sums: Tile, schedule: Schedule, place: Place, top: Dim, totals: list[Num]
+) -> None:
+    unit, own = schedule.unit, sums.slot(place.slice)
+    start = place.across * schedule.warp_columns
+    for (row, column), total in zip(unit_corners(schedule), totals, strict=True):
+        for first in range(0, unit.size, unit.run):
+            down, across = unit.position(place.lane, first)
+            run = picked(total, range(first, first + unit.run))
+            own.store(top + row + down, start + column + across, run)
+
+
+def _sweep(
+    sums: Tile,
+    product: Product,
+    schedule: Schedule,
+    place: Place,
+    corner: tuple[Dim, Dim],
+    deliver: Deliver,
+) -> None:
+    """Neighbouring threads take what is next to each other in the output."""
+    frame, threads = sums.frame, schedule.threads
+    width = 1 if product.is_output_turned else product.output_lanes
+    while width > 1 and (
+        width * threads > sums.outer * sums.depth or not frame.is_multiple(product.columns, width)
+    ):
+        width //= 2
+    vectors = sums.depth // width
+
+    def write(trip: Dim, _: list[Num]) -> list[Num]:
+        number = trip * threads + place.thread
+        if product.is_output_turned:
+            vector, line = number // sums.outer, number % sums.outer
+        else:
+            line, vector = number // vectors, number % vectors
+
+        def write_vector() -> None:
+            parts = [sums.slot(n).load(line, vector * width, width) for n in range(schedule.slices)]
+            total = functools.reduce(product.fold.combine, parts)
+            total = elements.from_memory(total, schedule.unit.wide, frame.target)
+            first = frame.name(corner[1] // width + vector, product.columns // width) * width
+            row = frame.name(corner[0] + line, product.rows)
+            with frame.vector(width) as lane:
+                deliver(row, first + lane, total if width > 1 else lane_of(total, 0))
+
+        margins = [sums.outer * vectors - number]
+        if product.rows % schedule.rows != 0:
+            margins.append(product.rows - corner[0] - line)
+        if product.columns % schedule.columns != 0:
+            margins.append(product.columns - corner[1] - vector * width)
+        unproved = [margin for margin in margins if not dims.is_nonnegative(margin - 1)]
+        frame.when_positive(functools.reduce(dims.minimum, unproved or [1]), write_vector)
+        return []
+
+    frame.fold(dims.ceil_divide(sums.outer * vectors, threads), [], write, unroll=4)
