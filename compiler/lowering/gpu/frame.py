@@ -74,6 +74,15 @@ class GpuFrame(Frame):
         kind = gpu.ShuffleMode[mode.upper()]
         return Num(gpu.ShuffleOp(value.value, offset.value, width.value, kind).shuffleResult)
 
+    def is_below(self, place: Dim, limit: Dim, most: int) -> Num:
+        """For a `place` in [0, most). In 32 bits, and one instruction for each further constant."""
+        constant = dims.terms(place).get((), 0)
+        clamped = self.index(limit).apply("arith.maxsi", 0).apply("arith.minsi", most)
+        room, rest = (
+            x.convert("arith.trunci", integer(32)) for x in (clamped, self.index(place - constant))
+        )
+        return room - rest > constant
+
     # Vectors
 
     @contextlib.contextmanager

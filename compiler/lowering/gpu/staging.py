@@ -88,7 +88,7 @@ def fetch(
     depth: Dim,
     is_wanted: Dim = 1,
 ) -> Callable[[], None]:
-    """Start to copy the block with that corner. Unless `is_wanted` is positive, anything may arrive.
+    """Copy the block with that corner. Anything may arrive unless `is_wanted` is positive.
 
     Vectors need a corner that is visibly a multiple of their width, such as `step * 32`.
     """
@@ -216,8 +216,8 @@ class _Copy:
             claims.append((line, self._line_limit - self._first_line))
         if self._position_limit is not None:
             claims.append((position, self._position_limit - self._first_position))
-        index = self._frame.index
-        tests = [index(a) < index(b) for a, b in claims if not dims.is_nonnegative(b - a - 1)]
+        is_below, most = self._frame.is_below, max(self._lines, self._length)
+        tests = [is_below(a, b, most) for a, b in claims if not dims.is_nonnegative(b - a - 1)]
         return functools.reduce(Num.__and__, tests) if tests else None
 
     def _load(self, line: Dim, position: Dim) -> Num:
