@@ -73,7 +73,7 @@ class StandIn:
         if self._target.is_nvidia:
             image = image.rstrip(b"\0") + b"\0"
         records = (_KernelRecord * len(kernels))(
-            *((kernel.name.encode(), kernel.threads, kernel.parameter_count) for kernel in kernels)
+            *(_KernelRecord(name.encode(), *counts) for name, *counts in kernels)
         )
         size = ctypes.c_size_t
         self._library.tc_stand_in_register(

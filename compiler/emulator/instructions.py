@@ -84,10 +84,10 @@ _MATRIX_UNITS = {
 
 
 def needs_model(op: ir.Operation) -> bool:
-    """Whether the op is one that only a GPU's back end knows."""
+    """Whether the op cannot be left to the host's back end."""
     if op.name == "llvm.call_intrinsic":
         return bool(op.attributes["intrin"].value.startswith(("llvm.nvvm.", "llvm.amdgcn.")))
-    return op.name == "llvm.inline_asm" or not op.name.startswith("llvm.")
+    return op.name in ("llvm.inline_asm", "llvm.alloca") or not op.name.startswith("llvm.")
 
 
 def model_of(op: ir.Operation, target: GpuTarget) -> Model:

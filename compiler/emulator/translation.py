@@ -146,13 +146,11 @@ class _Translator:
         position = 1 if op.name == "llvm.store" else 0
         pointer = op.operands[position]
         size = _size((op.result if op.name == "llvm.load" else op.operands[1 - position]).type)
-        if size is None:
-            raise NotModelledError(op, "but of a scalar or a vector")
+        space = _SPACES.get(pointer.type.address_space)
+        if size is None or space is None:
+            raise NotModelledError(op, "but of a scalar or a vector, in global or shared memory")
         alignment = op.attributes.get("alignment")
         alignment = 1 << (size - 1).bit_length() if alignment is None else alignment.value
-        space = _SPACES.get(pointer.type.address_space, "generic")
-        if space == "generic" and pointer.type != pointer_type():
-            pointer = llvm.addrspacecast(pointer_type(), pointer)
         access = "load" if op.name == "llvm.load" else "store"
         if op.name in _ATOMICS and space == "shared":
             access = "atomic"

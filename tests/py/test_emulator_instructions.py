@@ -325,11 +325,17 @@ def test_wmma(element, operand):
     assert_array_equal(d[place], a.astype(np.float32) @ b.astype(np.float32).T + c)
 
 
+KEEP_P = "llvm.store %p, %a : !llvm.ptr, !llvm.ptr<1>"
+READ_P = "%v = llvm.load %p : !llvm.ptr -> i32\n" + store("%v", "%a", "%c0", "i32")
+
+
 @pytest.mark.parametrize(
     ("target", "body", "named"),
     [
         (CUDA, "nvvm.wgmma.fence.aligned", "nvvm.wgmma.fence.aligned"),
         (CUDA, 'llvm.inline_asm has_side_effects "exit;", "" : () -> ()', "llvm.inline_asm"),
+        (CUDA, "%p = llvm.alloca %c1 x i32 : (i32) -> !llvm.ptr\n" + KEEP_P, "llvm.alloca"),
+        (CUDA, "%p = llvm.load %b : !llvm.ptr<1> -> !llvm.ptr\n" + READ_P, "global or shared"),
         (CDNA, "rocdl.s.barrier", "rocdl.s.barrier"),
         (CDNA, "nvvm.barrier0", "nvvm.barrier0 on rocm:gfx942"),
         (RDNA, amd_product("mfma.f32.16x16x4f32", "f32", 4, 3), "16x16x4f32 on rocm:gfx1100"),
@@ -341,7 +347,7 @@ def test_wmma(element, operand):
             "llvm.intr.memcpy",
         ),
     ],
-    ids=["op", "assembly", "bare barrier", "vendor", "chip", "modifier", "intrinsic"],
+    ids=["op", "asm", "stack", "flat", "bare barrier", "vendor", "chip", "modifier", "intrinsic"],
 )
 def test_what_is_not_modelled_is_refused(target, body, named):
     with pytest.raises(CompileError, match=f"the emulator does not model .*{named}"):

@@ -108,7 +108,6 @@ _Noreturn void fault(Status status, const char *format, ...) FORMAT(2);
 void join_warp(const char *name, WarpInstruction *instruction, Registers *, int variant, int site);
 /* Inside a warp instruction: the lane that faults and accesses are put down to. */
 void act_as_lane(int lane);
-bool is_on_own_stack(uint64_t address, int bytes);
 
 /* shared.c */
 

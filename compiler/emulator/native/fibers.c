@@ -39,7 +39,9 @@ __asm__(".text\n.p2align 2\n.globl switch_fiber\n.hidden switch_fiber\n"
 #error "the emulator runs on x86-64 and aarch64"
 #endif
 
-enum { GUARD_BYTES = 64 << 10, STAGGER = 11 * 64, MAX_STAGGER = 64 * STAGGER };
+/* A thread on a GPU has no more local memory than this either. */
+enum { STACK_BYTES = 512 << 10, GUARD_BYTES = 64 << 10 };
+enum { STAGGER = 11 * 64, MAX_STAGGER = 64 * STAGGER };
 
 static uint8_t *all_stacks[MAX_THREADS], *free_stacks[MAX_THREADS];
 static int stack_count, free_count;

@@ -4,8 +4,6 @@
 
 #include <stdint.h>
 
-enum { STACK_BYTES = 512 << 10 };
-
 /* A suspended fiber: its stack pointer, with its registers saved there. */
 typedef void *Fiber;
 

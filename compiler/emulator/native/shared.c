@@ -159,20 +159,6 @@ EXPORT void *tc_shared_atomic(uint64_t address, int bytes, int alignment) {
   return tc_shared_load(address, bytes, alignment);
 }
 
-/* Pointers of no known address space. */
-
-static bool is_shared_address(uint64_t address) { return address - SHARED_WINDOW < MAX_SHARED_BYTES; }
-
-EXPORT void *tc_generic_load(uint64_t address, int bytes, int alignment) {
-  if (is_on_own_stack(address, bytes)) return (void *)address;
-  return (is_shared_address(address) ? tc_shared_load : tc_global_load)(address, bytes, alignment);
-}
-
-EXPORT void *tc_generic_store(uint64_t address, int bytes, int alignment) {
-  if (is_on_own_stack(address, bytes)) return (void *)address;
-  return (is_shared_address(address) ? tc_shared_store : tc_global_store)(address, bytes, alignment);
-}
-
 /* cp.async. The variant is the size, or its negative if a third operand says how much to read. */
 INSTRUCTION(tc_copy_async) {
   int bytes = variant < 0 ? -variant : variant;

@@ -65,10 +65,6 @@ void fault(Status status, const char *format, ...) {
 
 void act_as_lane(int lane) { thread_index += lane - lane_of(thread_index); }
 
-bool is_on_own_stack(uint64_t address, int bytes) {
-  return address - (uintptr_t)threads[thread_index].stack <= (uint64_t)(STACK_BYTES - bytes);
-}
-
 static void check_same_stop(const Stop *own, const Stop *other, int other_thread) {
   if (own->site != other->site)
     fault(LAUNCH_FAILED, "divergence: it is at %s while thread %d is at %s%s", own->name,
