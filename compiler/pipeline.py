@@ -121,7 +121,7 @@ _PASSES = [
         "lay contractions' weights out in panels",
         lambda module, options: packing.pack_weights(module, options.machine.panel_width),
     ),
-    _on_entry_points("tc-expand", "rewrite concat, pad and scan as updates", expansion.expand),
+    _on_entry_points("tc-expand", "rewrite concat and pad as updates", expansion.expand),
     _on_module("tc-fuse", "group ops into kernels", fusion.fuse),
     _on_module("tc-lower-to-linalg", "lower kernels to linalg", linalg.lower_to_linalg),
     Pass(

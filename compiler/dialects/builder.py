@@ -212,6 +212,19 @@ class Builder(Shapes):
         """Unchecked: `composites.take` is the form that raises and wraps negative indices."""
         return self.create("tc.gather", [x, *self.broadcast_together(indices)], axis=axis)
 
+    def scatter(
+        self, x: Value, parts: Value, indices: Sequence[Value], axis: int, combiner: str = "assign"
+    ) -> Value:
+        """Unchecked, like `gather`. `parts` are broadcast to the shape that it would give."""
+        indices, shape = self.broadcast_together(indices), self.shape(x)
+        picked = (*shape[:axis], *self.shape(indices[0]), *shape[axis + len(indices) :])
+        operands = [x, self.broadcast(parts, picked), *indices]
+        return self.create("tc.scatter", operands, combiner=combiner, axis=axis)
+
+    def sort(self, x: Value, axis: int, descending: bool = False) -> Value:
+        """The positions that put `x` in order. `composites.take_along` gives the elements."""
+        return self.create("tc.sort", [x], axis=axis, descending=descending)
+
     # Reductions
 
     def reduce(self, combiner: str, x: Value, axes: Iterable[int], keepdims: bool = False) -> Value:

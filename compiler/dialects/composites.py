@@ -173,6 +173,16 @@ def take(b: Builder, x: Value, indices: Sequence[Value], axis: int = 0, wrap: bo
     return b.gather(x, checked, axis)
 
 
+def take_along(b: Builder, x: Value, index: Value, axis: int) -> Value:
+    """NumPy's `take_along_axis`, unchecked."""
+    return b.gather(x, along_axis(b, index, axis))
+
+
+def along_axis(b: Builder, index: Value, axis: int) -> list[Value]:
+    """Indices for all axes: `index` on `axis`, and each element's own position on the others."""
+    return [index if n == axis else positions(b, index, n) for n in range(b.rank(index))]
+
+
 def wrapped_position(b: Builder, position: Dim, size: Dim) -> Dim:
     """One Python-style index as a position in [0, size), or `InputError`."""
     if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:

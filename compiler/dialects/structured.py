@@ -80,6 +80,12 @@ class Linalg:
             folded += 1
         return _generic(totals, reads, folded, lambda total, *xs: step(total, *xs[:count]))
 
+    def fold_into(
+        self, start: ir.Value, reads: Sequence[tuple[ir.Value, Access]], step: Callable[..., Num]
+    ) -> ir.Value:
+        """Like `fold`, from the elements of `start`, over one loop past their own."""
+        return _generic(start, reads, 1, step)
+
     def reshape(self, source: ir.Value, result: TensorType) -> ir.Value:
         shape_type = ir.RankedTensorType.get([result.rank], ir.IndexType.get())
         sizes = tensor.from_elements(shape_type, [self._index(size) for size in result.shape])

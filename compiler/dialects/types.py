@@ -23,6 +23,7 @@ MAX_RANK = 24
 MAX_ELEMENTS = 2**56
 
 BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)

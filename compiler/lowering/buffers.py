@@ -20,6 +20,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import TensorType
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT
+from tensorc.lowering.kernels.irregular import scattered_argument
 from tensorc.lowering.residence import device_values
 
 STACK_BYTES = 64
@@ -292,7 +293,7 @@ def _move(source: Buffer, target: Buffer, source_is_free: bool) -> Move:
 
 
 def updated_operand(kernel: ir.Operation) -> int | None:
-    """The argument whose buffer a kernel's result shares, if the kernel is an update."""
+    """The argument whose buffer a kernel's result shares, if it is an update or a scatter."""
     value = traversal.terminator(traversal.body(kernel)).operands[0]
     is_update = False
     while (op := traversal.defining_op(value)) is not None:
@@ -303,7 +304,8 @@ def updated_operand(kernel: ir.Operation) -> int | None:
         elif is_update:
             raise LocatedError(op.location, "a kernel may update only one of its arguments")
         else:
-            return None
+            target = scattered_argument(op)
+            return None if target is None else int(target.arg_number)
     return int(value.arg_number) if is_update else None
 
 

@@ -15,6 +15,8 @@ from tensorc.dialects.records import Kind
 from tensorc.passes import cleanup, simplify
 from tensorc.passes.rewriting import Rules, replace
 
+_TAKE_OVER = ("tc.update", "tc.scatter", "scf.for", "scf.yield")
+
 _REQUIRED_RULES = Rules()
 # Fusion may leave any tensor unstored, unless a tc.to_scalar reads that very tensor.
 _REQUIRED_RULES.on("tc.to_scalar")(simplify.compute_index_in_host)
@@ -42,7 +44,7 @@ def _create_in_branches(function: ir.Operation) -> None:
     """Give each branch its own fresh tensors, so that it can fill them where its results go."""
     b = Builder()
     for op in list(traversal.walk(function)):
-        if op.parent.name == "scf.if" and op.name in ("tc.update", "scf.for", "scf.yield"):
+        if op.parent.name == "scf.if" and op.name in _TAKE_OVER:
             for position, value in enumerate(list(op.operands)):
                 source = b.producer(value, "tc.empty", "tc.broadcast")
                 if source is not None and source.op.block != op.block:

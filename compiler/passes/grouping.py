@@ -7,7 +7,8 @@ group of its own. Views are free, and are copied into every group that reads the
 A group has one result, and at most one of:
 - a contraction, with element-wise ops, reshapes and transposes after it;
 - any number of reductions over the same rows, with ops before, between and after them;
-- one other reduction, with ops before and after it.
+- one other reduction or a scan, with ops before and after it;
+- a scatter or a sort, with ops before it.
 """
 
 from collections import defaultdict
@@ -25,6 +26,9 @@ from tensorc.dialects.shapes import Shapes
 MAX_GROUP_SIZE = 80
 MAX_SERIAL_ROW = 32768
 """A single row longer than this gets a kernel to itself, which threads can share."""
+
+_ROOTS = ("tc.update", "tc.scatter", "tc.sort")
+"""Ops that nothing follows in their kernel."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class _Grouper:
         for position, op in enumerate(ops):
             if op.name in OPS and OPS[op.name].kind is Kind.VIEW:
                 self._bases[op.result] = self._base(op.operands[0])
-            elif op.name == "tc.update":
+            elif op.name in ("tc.update", "tc.scatter"):
                 self._updates[self._base(op.operands[0])].append(position)
         for op in reversed(ops):
             self._visit(op)
@@ -185,7 +189,7 @@ class _Grouper:
             if isinstance(access, Mapped):
                 return not access.repeats or size == 1
             return isinstance(access, Aligned)
-        if not isinstance(access, Aligned) or group.anchor is not None or node.name == "tc.update":
+        if not isinstance(access, Aligned) or group.anchor is not None or node.name in _ROOTS:
             return False
         if self._reduces_rows(node):
             return not access.transposes and {access.rows, group.rows} <= {None, size}
@@ -215,6 +219,9 @@ class _Grouper:
             self._stored.add(node.inputs[0])
             self._read(node.inputs[1], group, access)
             return
+        if node.name == "tc.scatter":
+            self._read_scattered(node, group)
+            return
         accesses: list[Access]
         if kind is Kind.VIEW:
             accesses = [self._through_view(node, access)]
@@ -224,7 +231,7 @@ class _Grouper:
         elif self._reduces_rows(node):
             group.rows = self._shapes.type(node.result).size
             accesses = [Aligned(rows=group.rows)]
-        elif kind is Kind.REDUCTION:
+        elif kind is Kind.REDUCTION or node.name in ("tc.scan", "tc.sort"):
             group.anchor = node.op
             accesses = [Mapped((node.op,), repeats=node.name == "tc.reduce_window")]
         elif kind is Kind.CONTRACTION:
@@ -235,6 +242,15 @@ class _Grouper:
             accesses = [access] * len(node.inputs)
         for operand, operand_access in zip(node.inputs, accesses, strict=True):
             self._read(operand, group, operand_access)
+
+    def _read_scattered(self, node: Node, group: Group) -> None:
+        target, parts, *indices = node.inputs
+        group.anchor = node.op
+        self._stored.add(target)
+        self._read(parts, group, Mapped((node.op,), repeats=False))
+        for index in indices:
+            spreads = self._shapes.type(index).size != self._shapes.type(parts).size
+            self._read(index, group, Mapped((node.op,), spreads))
 
     def _is_weight(self, value: ir.Value) -> bool:
         return self._shapes.producer(self._base(value), "tc.weight") is not None

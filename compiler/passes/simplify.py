@@ -91,7 +91,7 @@ def _small_constant(b: Builder, value: Value) -> Array | None:
 
 @RULES.on(*COMPUTED)
 def skip_empty_work(b: Builder, node: Node) -> Value | None:
-    if node.name == "tc.update":
+    if node.name in ("tc.update", "tc.scatter"):
         return node.inputs[0] if any(0 in b.shape(x) for x in node.inputs) else None
     shape = b.shape(node.result)
     # A slice of nothing either is empty, or follows a check that fails.

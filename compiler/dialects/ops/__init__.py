@@ -1,6 +1,23 @@
 """The op records. Importing this package fills `OPS`."""
 
-from tensorc.dialects.ops import casts, contractions, elementwise, movement, reductions, sources
+from tensorc.dialects.ops import (
+    casts,
+    contractions,
+    elementwise,
+    irregular,
+    movement,
+    reductions,
+    sources,
+)
 from tensorc.dialects.records import OPS
 
-__all__ = ["OPS", "casts", "contractions", "elementwise", "movement", "reductions", "sources"]
+__all__ = [
+    "OPS",
+    "casts",
+    "contractions",
+    "elementwise",
+    "irregular",
+    "movement",
+    "reductions",
+    "sources",
+]

@@ -266,7 +266,7 @@ define(
 )
 
 
-def _infer_gather(needs: Needs, x: TensorType, *indices: TensorType, axis: int) -> TensorType:
+def infer_gather(needs: Needs, x: TensorType, *indices: TensorType, axis: int) -> TensorType:
     end = axis + len(indices)
     needs.that(0 <= axis < end <= x.rank, f"{x} has no {len(indices)} axes from axis {axis}")
     picks = indices[0].shape
@@ -309,7 +309,7 @@ define(
     kind=Kind.IRREGULAR,
     operands=("x", "*indices"),
     params={"axis": Param.INT},
-    infer=_infer_gather,
+    infer=infer_gather,
     reference=_gather,
     lower=_lower_gather,
 )

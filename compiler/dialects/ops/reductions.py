@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from mlir import ir
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tensorc.dialects import dims, types
-from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects import types
+from tensorc.dialects.dims import Shape
 from tensorc.dialects.num import Num
 from tensorc.dialects.ops.casts import emit_cast
 from tensorc.dialects.ops.elementwise import emit_scalar
@@ -18,12 +18,9 @@ from tensorc.dialects.records import Kind, Needs, Param, define
 from tensorc.dialects.structured import Access, Linalg, loop
 from tensorc.dialects.types import BOOL, Array, DType, TensorType
 
-if TYPE_CHECKING:
-    from tensorc.dialects.builder import Builder
-
 Ints = tuple[int, ...]
 
-_UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def identity(combiner: str, dtype: DType) -> float:
@@ -59,12 +56,12 @@ def lower_fold(
     return linalg.map(result, [folded], lambda total: emit_cast(total, wide, dtype))
 
 
-def _check_combiner(needs: Needs, combiner: str) -> None:
-    needs.that(combiner in _UFUNCS, f"the combiner is one of {list(_UFUNCS)}, got {combiner!r}")
+def check_combiner(needs: Needs, combiner: str) -> None:
+    needs.that(combiner in UFUNCS, f"the combiner is one of {list(UFUNCS)}, got {combiner!r}")
 
 
 def _infer_reduce(needs: Needs, x: TensorType, combiner: str, axes: Ints) -> TensorType:
-    _check_combiner(needs, combiner)
+    check_combiner(needs, combiner)
     needs.axes(axes, x.rank)
     return TensorType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
@@ -73,7 +70,7 @@ def _reduce(x: Array, combiner: str, axes: Ints) -> Any:
     # NumPy's sums are pairwise along one axis only; float64 keeps the others as accurate.
     wide = types.F64 if types.is_float(x.dtype) and combiner == "add" else x.dtype
     wide = types.accumulator(wide)
-    return _UFUNCS[combiner].reduce(x, axes, wide, initial=identity(combiner, wide))
+    return UFUNCS[combiner].reduce(x, axes, wide, initial=identity(combiner, wide))
 
 
 def _lower_reduce(
@@ -127,7 +124,7 @@ def windows(x: Array, axes: Ints, window: Ints, strides: Ints, dilations: Ints) 
 def _infer_window(
     needs: Needs, x: TensorType, combiner: str, window: Ints, strides: Ints, dilations: Ints
 ) -> TensorType:
-    _check_combiner(needs, combiner)
+    check_combiner(needs, combiner)
     return TensorType(window_counts(needs, x.shape, window, strides, dilations), x.dtype)
 
 
@@ -166,39 +163,4 @@ define(
     infer=_infer_window,
     reference=_reduce_window,
     lower=_lower_window,
-)
-
-
-def _infer_scan(needs: Needs, x: TensorType, combiner: str, axis: int) -> TensorType:
-    _check_combiner(needs, combiner)
-    needs.axes((axis,), x.rank)
-    return x
-
-
-def _expand_scan(b: Builder, x: ir.Value, combiner: str, axis: int) -> ir.Value:
-    shape, dtype = b.shape(x), b.dtype(x)
-    wide = types.accumulator(dtype)
-
-    def step(position: Dim, carried: list[ir.Value]) -> list[ir.Value]:
-        total, result = carried
-        total = b.apply(combiner, total, b.cast(b.narrow(x, axis, position, 1), wide))
-        starts = [position if n == axis else 0 for n in range(len(shape))]
-        return [total, b.update(result, b.cast(total, dtype), starts)]
-
-    plane: dims.Shape = (*shape[:axis], 1, *shape[axis + 1 :])
-    start = b.full(plane, identity(combiner, wide), wide)
-    return b.for_loop(0, shape[axis], 1, [start, b.empty(shape, dtype)], step)[1]
-
-
-define(
-    name="tc.scan",
-    summary="The running `combiner` along `axis`, each element included: `cumsum` and its kin.",
-    kind=Kind.IRREGULAR,
-    operands=("x",),
-    params={"combiner": Param.TEXT, "axis": Param.INT},
-    infer=_infer_scan,
-    reference=lambda x, combiner, axis: _UFUNCS[combiner].accumulate(
-        x, axis, types.accumulator(x.dtype)
-    ),
-    expand=_expand_scan,
 )

@@ -3,12 +3,19 @@
 from mlir import ir
 
 from tensorc.dialects.diagnostics import blaming
-from tensorc.lowering.cpu import attention, contraction, maps, rows
+from tensorc.lowering.cpu import attention, contraction, maps, rows, scans, scatters, sorts
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import Launcher
 from tensorc.lowering.targets import CpuTarget
 
-_SPECIALISED = (attention.generate, contraction.generate, rows.generate)
+_SPECIALISED = (
+    scans.generate,
+    scatters.generate,
+    sorts.generate,
+    attention.generate,
+    contraction.generate,
+    rows.generate,
+)
 
 
 def generate_kernel(function: ir.Operation, name: str, target: CpuTarget) -> None:

@@ -14,10 +14,10 @@ from tensorc.lowering.kernels.nests import share_of
 
 def generate(launcher: Launcher) -> None:
     for output in launcher.kernel.outputs:
-        _generate_output(launcher, output)
+        generate_output(launcher, output)
 
 
-def _generate_output(launcher: Launcher, output: Output) -> None:
+def generate_output(launcher: Launcher, output: Output) -> None:
     kernel = launcher.kernel
     shape = kernel.shape(output.value)
     if 0 in shape:

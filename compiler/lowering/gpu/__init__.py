@@ -5,13 +5,21 @@ from collections.abc import Collection
 from mlir import ir
 
 from tensorc.dialects.diagnostics import blaming
-from tensorc.lowering.gpu import attention, columns, contraction, maps, rows
+from tensorc.lowering.gpu import attention, columns, contraction, maps, rows, scans, scatters, sorts
 from tensorc.lowering.gpu.device import DeviceModule
 from tensorc.lowering.gpu.kernel import GpuKernel
 from tensorc.lowering.gpu.launch import Launcher
 from tensorc.lowering.targets import GpuTarget
 
-_SPECIALISED = (attention.generate, contraction.generate, rows.generate, columns.generate)
+_SPECIALISED = (
+    scans.generate,
+    scatters.generate,
+    sorts.generate,
+    attention.generate,
+    contraction.generate,
+    rows.generate,
+    columns.generate,
+)
 
 
 def generate_kernel(

@@ -24,6 +24,8 @@ MAX_BLOCKS = 2**31 - 1
 class GpuReader(Reader):
     kernel: GpuKernel
     frame: GpuFrame
+    trip: Dim
+    """In a launch that repeats, how many came before it."""
 
     def _bind_tensor(self, argument: ir.Value, operand: ir.Value) -> None:
         if argument not in self.kernel.by_value:
@@ -35,6 +37,8 @@ class GpuReader(Reader):
 
 Body = Callable[[GpuReader, Dim, Dim], object]
 """Emits what one thread does, given its block and its number in that block."""
+Repeats = Callable[[GpuFrame], Dim]
+"""Emits, on the host, how many times a kernel is launched."""
 
 
 @dataclass(frozen=True)
@@ -52,18 +56,14 @@ class Launcher:
         context, *operands = self._block.arguments
         self._context = Pointer(context)
         self._workspaces: list[tuple[Dim, DType]] = []
-        self._workspace_pointers: list[ir.Value] | None = None
+        self._reservation: ir.Value | None = None
         with ir.InsertionPoint(self._block):
             self._status = word(abi.Status.OK)
             self._operands = list(self._with_values(iter(operands)))
             self._sizes = GpuReader(kernel, GpuFrame(kernel.target, False), iter(self._operands))
 
     def workspace(self, count: Dim, dtype: DType) -> int:
-        """Device memory through which one launch reaches the next, by its key in `Reader.memory`.
-
-        Ask for all of it before the first `run`.
-        """
-        assert self._workspace_pointers is None
+        """Device memory through which a launch reaches the next, by its key in `Reader.memory`."""
         self._workspaces.append((count, dtype))
         return -len(self._workspaces)
 
@@ -73,25 +73,28 @@ class Launcher:
         defined.function.erase()
         return defined.frame.addresses
 
-    def run(self, blocks: Dim, threads: int, body: Body, when: Dim = 1) -> None:
+    def run(
+        self, blocks: Dim, threads: int, body: Body, when: Dim = 1, repeats: Repeats | None = None
+    ) -> None:
         """Launch `body`, if `when` is positive. Past one warp, `threads` must be whole warps.
 
         `body` is emitted a second time if the first made use of `GpuFrame.hopes`.
         """
         if blocks == 0 or (isinstance(when, int) and when <= 0):
             return
-        fast = self._define(blocks, threads, body, is_hopeful=True)
+        has_trips = repeats is not None
+        fast = self._define(blocks, threads, body, is_hopeful=True, has_trips=has_trips)
         with ir.InsertionPoint(self._block):
             choice = self._register(fast)
         if fast.frame.hopes:
-            careful = self._define(blocks, threads, body, is_hopeful=False)
+            careful = self._define(blocks, threads, body, is_hopeful=False, has_trips=has_trips)
             with ir.InsertionPoint(self._block):
                 holds = self._all_hold(fast.frame)
                 choice = list(map(holds.select, choice, self._register(careful)))
         with ir.InsertionPoint(self._block):
             index = self._sizes.frame.index
             count = (index(when) > 0).select(index(blocks), 0)
-            self._launch([choice[0], count, word(threads), choice[1]])
+            self._launch([choice[0], count, word(threads), choice[1]], repeats)
 
     def finish(self) -> None:
         traversal.finish_function(self._function, [self._status.value])
@@ -129,16 +132,21 @@ class Launcher:
         for count, dtype in self._workspaces:
             lines = (count * dtype.itemsize + BUFFER_ALIGNMENT - 1) // BUFFER_ALIGNMENT
             ends.append(ends[-1] + lines * BUFFER_ALIGNMENT)
-        *starts, total = map(self._sizes.frame.index, ends)
-        slot = self._context.word(abi.Field.SCRATCH)
-        base = Pointer(abi.call_device(self._context, abi.Device.RESERVE, slot, total))
-        self._status = base.is_null().select(abi.Status.OUT_OF_MEMORY, self._status)
-        return [base.offset(start, integer(8)).value for start in starts]
+        if self._reservation is None:
+            slot = self._context.word(abi.Field.SCRATCH)
+            self._reservation = abi.call_device(self._context, abi.Device.RESERVE, slot, word(0))
+            is_refused = Pointer(self._reservation).is_null()
+            self._status = is_refused.select(abi.Status.OUT_OF_MEMORY, self._status)
+        # One reservation serves all launches, also those that ask for more after it is emitted.
+        base, index = Pointer(self._reservation), self._sizes.frame.index
+        call = base.value.owner
+        with ir.InsertionPoint(call):
+            call.operands[len(call.operands) - 1] = index(ends[-1]).value
+        return [base.offset(index(start), integer(8)).value for start in ends[:-1]]
 
-    def _launch(self, geometry: Sequence[Num]) -> None:
-        if self._workspace_pointers is None:
-            self._workspace_pointers = self._reserve_workspaces()
-        arguments = [_to_word(Num(x)) for x in (*self._operands, *self._workspace_pointers)]
+    def _launch(self, geometry: Sequence[Num], repeats: Repeats | None) -> None:
+        arguments = [_to_word(Num(x)) for x in (*self._operands, *self._reserve_workspaces())]
+        arguments += [] if repeats is None else [word(0)]
         words = [*geometry, word(len(arguments)), *arguments]
         grid = Pointer.on_stack(8 * len(words))
         for position, value in enumerate(words):
@@ -147,15 +155,23 @@ class Launcher:
         def launch() -> list[Num]:
             return [Num(abi.call_device(self._context, abi.Device.LAUNCH_GRID, grid))]
 
-        [self._status] = emitting.if_then(
-            self._status.equals(abi.Status.OK), [self._status], launch
+        def launch_unless_failed(trip: Dim, statuses: list[Num]) -> list[Num]:
+            if repeats is not None:
+                grid.word(len(words) - 1).store(host.index(trip))
+            return emitting.if_then(statuses[0].equals(abi.Status.OK), statuses, launch)
+
+        host = self._sizes.frame
+        [self._status] = host.fold(
+            1 if repeats is None else repeats(host), [self._status], launch_unless_failed
         )
 
     # On the device
 
-    def _define(self, blocks: Dim, threads: int, body: Body, is_hopeful: bool) -> _Defined:
+    def _define(
+        self, blocks: Dim, threads: int, body: Body, is_hopeful: bool, has_trips: bool = False
+    ) -> _Defined:
         passed = [operand.type for operand in self._operands]
-        passed += [pointer_type()] * len(self._workspaces)
+        passed += [pointer_type()] * len(self._workspaces) + [word_type()] * has_trips
         parameters = [
             pointer_type(GLOBAL_SPACE) if type == pointer_type() else word_type() for type in passed
         ]
@@ -167,6 +183,7 @@ class Launcher:
                 reader = GpuReader(self.kernel, frame, operands)
                 for position, (_, dtype) in enumerate(self._workspaces):
                     reader.memory[-1 - position] = Memory(Pointer(next(operands)), dtype)
+                reader.trip = frame.name(Num(next(operands))) if has_trips else 0
                 block = _position(frame, gpu.BlockIdOp, blocks)
                 body(reader, block, _position(frame, gpu.ThreadIdOp, threads))
                 gpu.ReturnOp([])

@@ -10,7 +10,7 @@ from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.kernel import dividing, power_of_two
-from tensorc.lowering.gpu.launch import GpuReader, Launcher
+from tensorc.lowering.gpu.launch import GpuReader, Launcher, Repeats
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.kernel import Output, estimate
 
@@ -23,10 +23,10 @@ then uses whole 32-byte sectors in both directions."""
 def generate(launcher: Launcher) -> None:
     for output in launcher.kernel.outputs:
         if 0 not in launcher.kernel.shape(output.value):
-            _generate_output(launcher, output)
+            generate_output(launcher, output)
 
 
-def _generate_output(launcher: Launcher, output: Output) -> None:
+def generate_output(launcher: Launcher, output: Output) -> None:
     kernel = launcher.kernel
     shape = kernel.shape(output.value)
     start, across = 0, None
@@ -98,6 +98,26 @@ def _run_in_patches(
         if_below(frame, top * height + warp_row * PATCH[2] + row, outer[across], write_row)
 
     launcher.run(dims.product(grid), height * span, body)
+
+
+def run_for_each(
+    launcher: Launcher,
+    shape: Shape,
+    body: Callable[..., None],
+    when: Dim = 1,
+    repeats: Repeats | None = None,
+) -> None:
+    """A thread for each index of `shape`, which does `body(reader, *index)`."""
+    count = dims.product(shape)
+
+    def visit(reader: GpuReader, number: Dim) -> None:
+        digits = zip(dims.delinearize(number, shape), shape, strict=True)
+        body(reader, *(reader.frame.name(digit, size) for digit, size in digits))
+
+    def run_thread(reader: GpuReader, block: Dim, thread: Dim) -> None:
+        if_below(reader.frame, block * THREADS + thread, count, lambda n: visit(reader, n))
+
+    launcher.run(dims.ceil_divide(count, THREADS), THREADS, run_thread, when, repeats)
 
 
 def if_below(frame: GpuFrame, value: Dim, limit: Dim, body: Callable[[Dim], None]) -> None:

@@ -20,6 +20,7 @@ _IDENTITIES: dict[str, float | None] = {
     "maximumf": -math.inf,
     "minimumf": math.inf,
 }
+COMBINERS = [f"arith.{stem}" for stem in _IDENTITIES]
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 
 

@@ -18,6 +18,7 @@ from tensorc.passes.evolution.terms import Declined, Loop, Term
 MAX_FLOAT_ORDER = 3
 """Stacked chains are evaluated in float64, which loses about three bits for each order."""
 
+_NO_SPARE_AXIS = ("tc.conv", "tc.attention", "tc.scatter")
 _LEADING = {"starts": 0, "low": 0, "high": 0, "steps": 1, "window": 1, "strides": 1, "dilations": 1}
 """What an op that leaves the new axis alone has for it in each list."""
 
@@ -100,7 +101,7 @@ class Stacker:
     def _same_op(self, term: Term) -> Term:
         """For ops that need only be told of one more axis."""
         moves = self._loop.moves_params(term)
-        is_op = term.name.startswith("tc.") and term.name not in ("tc.conv", "tc.attention")
+        is_op = term.name.startswith("tc.") and term.name not in _NO_SPARE_AXIS
         if moves or not is_op or (term.name == "tc.pad" and self._loop.varies(term.args[1])):
             what = "a matrix recurrence" if term.name == "linear" else term.name
             raise Declined(f"{what} cannot be computed for all trips at once", term)

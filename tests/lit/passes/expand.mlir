@@ -19,12 +19,3 @@ func.func @pad_fills_and_updates(%x: tensor<2xf32>, %fill: tensor<f32>) -> tenso
   %0 = "tc.pad"(%x, %fill) {low = [1], high = [3]} : (tensor<2xf32>, tensor<f32>) -> tensor<6xf32>
   return %0 : tensor<6xf32>
 }
-
-// CHECK-LABEL: @scan_is_a_loop
-// CHECK: scf.for
-// CHECK: "tc.add"
-// CHECK: "tc.update"
-func.func @scan_is_a_loop(%x: tensor<9xf32>) -> tensor<9xf32> {
-  %0 = "tc.scan"(%x) {combiner = "add", axis = 0} : (tensor<9xf32>) -> tensor<9xf32>
-  return %0 : tensor<9xf32>
-}
