@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow bench clean
+.PHONY: demo test lint types lit pytest test-slow test-gpu bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,15 @@ pytest: $(VENV)/.test $(VENV)/hip-headers
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 	TC_RANDOM_PROGRAMS=40:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
+
+# The op, fusion and loop tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
+GPUS ?= cuda:sm_80 cuda:sm_90 rocm:gfx942 rocm:gfx1100
+OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_control \
+	numpy_edges numpy_functions torch_ops torch_dynamic evolution_floats evolution_indexed
+test-gpu: $(VENV)/.test
+	set -e; for gpu in $(GPUS); do \
+		$(BIN)/pytest -q -n auto --emulate $$gpu $(OP_TESTS:%=tests/py/test_%.py); \
+	done
 
 # `make bench SUITES="matmul loop"` runs some of them.
 bench: $(VENV)/.bench

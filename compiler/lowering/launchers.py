@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mlir import ir
 
-from tensorc.dialects import model, traversal
+from tensorc.dialects import model, traversal, types
 from tensorc.lowering import cpu, gpu
 from tensorc.lowering.buffers import Buffer
 from tensorc.lowering.gpu.device import DeviceModule
@@ -31,7 +31,7 @@ class Launchers:
         on_host = tuple(
             position
             for position, operand in enumerate(call.operands)
-            if on_device and operand in buffers and not buffers[operand].on_device
+            if on_device and types.is_tensor(operand.type) and not buffers[operand].on_device
         )
         key = symbol, on_device, on_host
         if key not in self._names:

@@ -21,6 +21,7 @@ def wide(*arrays):
     return [torch.from_numpy(array.astype(np.float64)) for array in arrays]
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize("shape", [(1, 800, 100), (127, 769, 101), (300, 5, 16), (7, 1, 9)])
 def test_matmul_with_weights_and_with_activations(shape, target):
@@ -38,6 +39,7 @@ def test_matmul_with_weights_and_with_activations(shape, target):
     assert_close(transposed, product)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize("dynamic", [None, {0: {0: "k"}, 1: {0: "k"}}, {0: {1: "m"}}])
 @pytest.mark.parametrize("shape", [(9001, 151, 70), (5, 8, 200)])
@@ -50,6 +52,7 @@ def test_a_transposed_left_side_with_any_depth(shape, dynamic, target):
     assert_close(program(x, y)[0], x.T.astype(np.float64) @ y)
 
 
+@pytest.mark.cpu_only
 def test_a_tied_embedding_is_stored_once(tmp_path):
     table, ids = normal(1001, 200), np.array([0, 1000, 17])
 
@@ -169,12 +172,14 @@ def test_row_reductions_at_any_length():
         assert_close(norm, torch.layer_norm(2 * x, shape[1:]).numpy())
 
 
+@pytest.mark.every_target
 def test_layer_norm_does_not_cancel():
     x = np.array([[50000, 50002, 50004, 50006], [7, 7, 7, 7]], np.float32)
     [found] = build_program(lambda b, _, x: [composites.normalize(b, x, [1], 1e-5)], x)(x)
     assert_close(found, torch.layer_norm(*wide(x), [4]).numpy())
 
 
+@pytest.mark.every_target
 @pytest.mark.parametrize("length", [19, 70])
 def test_extremes_find_a_nan_at_each_position(length):
     x = np.where(np.eye(length), np.nan, normal(length, length)).astype(np.float32)
@@ -185,6 +190,7 @@ def test_extremes_find_a_nan_at_each_position(length):
     assert np.isnan(build_program(body, x)(x)).all()
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("dynamic", [None, {0: {0: "n"}}])
 def test_long_sums_keep_their_precision(dynamic):
     def body(b, _, x):
@@ -209,6 +215,7 @@ def test_offsets_past_two_gigabytes():
         np.testing.assert_array_equal(found, table[-1:])
 
 
+@pytest.mark.cpu_only
 def test_any_thread_count_gives_the_same_bits():
     x, w = normal(301, 900), normal(900, 333)
 
@@ -220,6 +227,7 @@ def test_any_thread_count_gives_the_same_bits():
     assert len({b"".join(array.tobytes() for array in result) for result in results}) == 1
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("target", [name for name in CPU_TARGETS if name not in RUNNABLE])
 def test_other_cpus_compile_and_refuse_to_run_here(target):
     x, w = normal(40, 50), normal(50, 70)
@@ -231,6 +239,7 @@ def test_other_cpus_compile_and_refuse_to_run_here(target):
         build_program(body, x, target=target)(x)
 
 
+@pytest.mark.cpu_only
 def test_a_long_run_of_kernels_is_not_inlined():
     def body(b, weight, x):
         for _ in range(120):

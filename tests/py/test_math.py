@@ -33,7 +33,11 @@ def _ignore_float_errors():
     ids=lambda pair: f"{pair[0].__name__}-{pair[1]}",
 )
 def library(request, tmp_path_factory):
-    return Library(*request.param, tmp_path_factory.mktemp("math"))
+    dtype, target = request.param
+    gpu = request.config.getoption("emulate")
+    if gpu and target != "cpu":
+        pytest.skip("for the CPU only")
+    return Library(dtype, gpu or target, tmp_path_factory.mktemp("math"))
 
 
 class Library:
@@ -53,7 +57,8 @@ class Library:
                   return %r : {tensor}
                 }}"""
         (folder / "math.mlir").write_text(text)
-        self._program = tc.compile(folder / "math.mlir", target=target, threads=1)
+        is_gpu = not target.startswith("cpu")
+        self._program = tc.compile(folder / "math.mlir", target=target, threads=1, emulate=is_gpu)
 
     def __call__(self, name, *arguments):
         return self._program.entry(f"{name}_of")(*(np.asarray(x, self.dtype) for x in arguments))

@@ -33,15 +33,20 @@ func.func @main(%x: tensor<9x70xf32>, %start: tensor<9xf32>) -> tensor<9xf32> {
   return %sums : tensor<9xf32>
 }
 """
-NAMED_PASSES = [
-    "--tc-import",
-    "--tc-insert-checks",
-    "--tc-fuse",
-    "--tc-lower-to-linalg",
-    "--tc-lower-to-cpu",
-    "--tc-expand-math",
-    "--tc-lower-to-llvm",
-]
+TO_LINALG = ["--tc-import", "--tc-insert-checks", "--tc-fuse", "--tc-lower-to-linalg"]
+TO_LLVM = ["--tc-expand-math", "--tc-lower-to-llvm"]
+PLAIN_LINALG = pytest.mark.parametrize(
+    ("text", "shapes", "oracle"),
+    [
+        (CONTRACTION, [(23, 500), (500, 40)], np.matmul),
+        (REDUCTION, [(9, 70), (9,)], lambda x, start: start + x.sum(1)),
+    ],
+    ids=["contraction", "reduction"],
+)
+
+
+def tc_opt(path, *flags):
+    subprocess.run([Path(sys.executable).parent / "tc-opt", path, *flags, "-o", path], check=True)
 
 
 @pytest.fixture
@@ -54,27 +59,37 @@ def compile_text(tmp_path):
     return compile_text
 
 
-@pytest.mark.parametrize(
-    ("text", "shapes", "oracle"),
-    [
-        (CONTRACTION, [(23, 500), (500, 40)], np.matmul),
-        (REDUCTION, [(9, 70), (9,)], lambda x, start: start + x.sum(1)),
-    ],
-    ids=["contraction", "reduction"],
-)
+@pytest.mark.cpu_only
+@PLAIN_LINALG
 def test_plain_linalg_through_each_named_pass(tmp_path, text, shapes, oracle):
     inputs = [normal(*shape) for shape in shapes]
     path = tmp_path / "step.mlir"
     path.write_text(text)
     first = tc.compile(path)(*inputs)
     assert_close(first, oracle(*(x.astype(np.float64) for x in inputs)))
-    for flag in NAMED_PASSES:
-        subprocess.run([Path(sys.executable).parent / "tc-opt", path, flag, "-o", path], check=True)
+    for flag in [*TO_LINALG, "--tc-lower-to-cpu", *TO_LLVM]:
+        tc_opt(path, flag)
         np.testing.assert_array_equal(tc.compile(path)(*inputs), first, err_msg=flag)
     assert "llvm.func" in path.read_text()
 
 
-def test_resuming_from_each_printed_stage(tmp_path):
+@PLAIN_LINALG
+@pytest.mark.parametrize(("target", "dialect"), [("cuda:sm_80", "nvvm"), ("rocm:gfx942", "rocdl")])
+def test_plain_linalg_through_named_passes_to_a_gpu(
+    tmp_path, text, shapes, oracle, target, dialect
+):
+    inputs = [normal(*shape) for shape in shapes]
+    path = tmp_path / "step.mlir"
+    path.write_text(text)
+    tc_opt(path, *TO_LINALG, "--tc-lower-to-gpu", *TO_LLVM, "--target", target)
+    assert f" {dialect}." in path.read_text() and "linalg." not in path.read_text()
+    found = tc.compile(path, target=target, emulate=True)(*inputs)
+    assert_close(found, oracle(*(x.astype(np.float64) for x in inputs)))
+
+
+@pytest.mark.parametrize(("target", "absent"), [("cpu", "gpu"), ("rocm:gfx1100", "vector")])
+@pytest.mark.cpu_only
+def test_resuming_from_each_printed_stage(tmp_path, target, absent):
     x, w, scale = normal(5, 64), normal(64, 64), normal(64)
 
     def body(b, weight, x, n):
@@ -86,10 +101,11 @@ def test_resuming_from_each_printed_stage(tmp_path):
     results = []
     with mlir_context():
         model = build_model(body, x, 3, dynamic={0: {0: "rows"}})
-        for stage in pipeline.STAGE_NAMES:
-            pipeline.run_stages(model.module, pipeline.Options(), until=stage)
+        for stage in (name for name in pipeline.STAGE_NAMES if name != absent):
+            pipeline.run_stages(model.module, pipeline.Options(target), until=stage)
             model.save(tmp_path / f"{stage}.mlir")
-            results.append(tc.compile(tmp_path / f"{stage}.mlir")(x, 3)[0])
+            program = tc.compile(tmp_path / f"{stage}.mlir", target=target, emulate=target != "cpu")
+            results.append(program(x, 3)[0])
     y = x.astype(np.float64) @ w
     y = (y - y.mean(1, keepdims=True)) / np.sqrt(y.var(1, keepdims=True) + 1e-5) * np.exp(scale)
     weights = np.tril(np.exp(y @ y.T * 0.01))

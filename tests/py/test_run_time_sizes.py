@@ -58,6 +58,7 @@ def test_an_element_count_cannot_wrap(function, size):
         program(X, size)
 
 
+@pytest.mark.cpu_only
 def test_an_input_too_large_to_copy():
     program = tc.compile(lambda x: x + 1, X, dynamic=ANY_LENGTH)
     with pytest.raises(DeviceError, match="dense copy of input x"):
