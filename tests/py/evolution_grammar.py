@@ -40,6 +40,7 @@ class Case:
     function: object
     inputs: tuple
     must_fold: bool
+    may_fall_back: bool
 
 
 class Grammar:
@@ -219,4 +220,7 @@ class Grammar:
             for n, shape in enumerate(shapes)
         ]
         inputs = (*arrays, np.array([2, 0, 2]), self.pick(1, 2, 5))
-        return Case(source, scope["loop"], inputs, family in foldable)
+        # A stacked float64 has no bits to spare, so a sum that cancels takes the loop.
+        may_cancel = family == self.stacked and self.dtype == np.float64
+        must_fold = family in foldable
+        return Case(source, scope["loop"], inputs, must_fold, may_cancel or not must_fold)

@@ -15,7 +15,7 @@ def check_program(seed, compiled):
     case = Grammar(seed).case()
     print(case.source)
     # A carry that holds an earlier value of another needs a few trips before its form is valid.
-    options = {"compiled": compiled, "may_fall_back": not case.must_fold, "plain_trips": 3}
+    options = {"compiled": compiled, "may_fall_back": case.may_fall_back, "plain_trips": 3}
     evolved = Evolved(case.function, *case.inputs, 5, **options)
     if case.must_fold:
         assert not [remark for remark in evolved.remarks if "loop stays" in remark]

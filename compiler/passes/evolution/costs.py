@@ -30,8 +30,8 @@ WIDENED, PAIRED = 8, 16
 TOLERANCE = 1.05
 LANES = 4
 """A costly op on fewer elements takes as long as on this many."""
-TABLE_SETUP, TABLE_SHARE = 2**16, 0.6
-"""A table must save well more than it costs: the loop still has to read it."""
+TABLE_SETUP, TABLE_SHARE = 2**16, 0.65
+"""A table must save a third of a trip: work that waits for no state overlaps with the rest."""
 
 MAX_STORED = 2**22
 """Elements that an intermediate may have, or four times those of the loop's own tensors."""
@@ -49,12 +49,20 @@ def break_even(closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim) -> 
     return _least_count(closed, one_trip, trips, 0, TOLERANCE)
 
 
-def table_break_even(closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim) -> int | None:
-    return _least_count(closed, one_trip, trips, TABLE_SETUP, TABLE_SHARE)
+def table_break_even(
+    rest: Sequence[Term], closed: Sequence[Term], saved: Sequence[Term], trips: Dim
+) -> int | None:
+    """The same for tables, where the loop still does `rest` at each trip."""
+    return _least_count(closed, [*saved, *rest], trips, TABLE_SETUP, TABLE_SHARE, rest)
 
 
 def _least_count(
-    closed: Sequence[Term], one_trip: Sequence[Term], trips: Dim, fixed: int, share: float
+    closed: Sequence[Term],
+    one_trip: Sequence[Term],
+    trips: Dim,
+    fixed: int,
+    share: float,
+    rest: Sequence[Term] = (),
 ) -> int | None:
     least = None
     # A product over all trips has tiles to set up and to write out, however few the trips are.
@@ -62,7 +70,8 @@ def _least_count(
     for sizes in _scenarios(trips):
         count = max(_evaluate(trips, sizes), 1)
         setup = fixed + SETUP * sum(_evaluate(term.type.size, sizes) for term in sums)
-        if setup + _time(closed, sizes, count) > share * count * _time(one_trip, sizes, count):
+        rewritten = setup + _time(closed, sizes, count) + count * _time(rest, sizes, count)
+        if rewritten > share * count * _time(one_trip, sizes, count):
             break
         least = count
     return least

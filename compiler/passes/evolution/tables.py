@@ -7,6 +7,7 @@ A schedule that only such work reads then leaves the loop.
 """
 
 import contextlib
+import functools
 
 from mlir import ir
 
@@ -32,9 +33,10 @@ def plan_tables(
     covered = set(terms.walk(*(arg for term in sources.values() for arg in term.args)))
     tables = {inner: table for inner, table in tables.items() if sources[inner] not in covered}
     saved = [x for x in terms.walk(*map(sources.__getitem__, tables)) if _is_saved(x, analysis)]
+    rest = [x for x in terms.walk(*analysis.body.nexts) if x not in saved]
     with contextlib.suppress(Declined):
         if tables:
-            weigh = costs.table_break_even if weigh_costs else None
+            weigh = functools.partial(costs.table_break_even, rest) if weigh_costs else None
             guard = find_guard(analysis, list(tables.values()), saved, weigh, always_weigh=True)
             return Reduction({inner: [x] for inner, x in tables.items()}, [], guard, is_table=True)
     analysis.conditions.values[:] = conditions
