@@ -3,10 +3,7 @@
 import contextlib
 import ctypes
 import functools
-import importlib.resources
 import os
-import platform
-import tempfile
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,12 +39,9 @@ class StandIn:
 
     def __init__(self, target: GpuTarget) -> None:
         self._target = target
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "driver.o").write_bytes(_driver_object())
-            # Kernels name this library, and so get the instance of it that is loaded already.
-            soname = f"-soname=libtensorc-stand-in-{target.chip}.so"
-            self._code = _link(folder, soname, "driver.o")
+        # Kernels name this library, and so get the instance of it that is loaded already.
+        soname = f"-soname=libtensorc-stand-in-{target.chip}.so"
+        self._code = toolchain.link([_driver_object()], ["-Bsymbolic", "-znow", soname])
         # The file stays open, so that its path stays good.
         file = os.memfd_create("tensorc-stand-in")
         self.path = f"/proc/self/fd/{file}"
@@ -63,13 +57,8 @@ class StandIn:
     def register(self, device_module: ir.Operation, image: bytes) -> None:
         """Make the module's kernels the code that a load of `image` gets."""
         llvm_ir, kernels = translate(device_module, self._target)
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "kernels.ll").write_text(llvm_ir, encoding="utf-8")
-            (folder / "driver.so").write_bytes(self._code)
-            flags = [*_host_flags(), "-O1", "-fPIC", "-Wno-override-module"]
-            toolchain.zig(folder, "clang", "-x", "ir", *flags, "-c", "kernels.ll")
-            library = _link(folder, "kernels.o", "driver.so")
+        code = toolchain.compile_ir(llvm_ir, [*_host_flags(), "-O1", "-fPIC", "-c"])
+        library = toolchain.link([code, self._code])
         if self._target.is_nvidia:
             image = image.rstrip(b"\0") + b"\0"
         records = (_KernelRecord * len(kernels))(
@@ -79,10 +68,12 @@ class StandIn:
         self._library.tc_stand_in_register(
             image, size(len(image)), library, size(len(library)), records, size(len(records))
         )
+        # A new program starts afresh, unless that would hide a fault that nobody has been told of.
+        self._library.tc_stand_in_recover(False)
 
     def recover(self) -> None:
         """Forget a kernel's fault, which every call reports until then."""
-        self._library.tc_stand_in_recover()
+        self._library.tc_stand_in_recover(True)
 
     def calls(self, function: str | None = None) -> int:
         """How often a driver function has been called, or all of them."""
@@ -137,7 +128,6 @@ def stand_in_driver(device_module: ir.Operation, image: bytes, target: GpuTarget
     """The path of a driver library that runs `image`, by running its module on the host."""
     driver = stand_in(target.name)
     driver.register(device_module, image)
-    driver.recover()
     return driver.path
 
 
@@ -148,17 +138,10 @@ def _host_flags() -> list[str]:
 
 @functools.cache
 def _driver_object() -> bytes:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for source in (importlib.resources.files("tensorc.emulator") / "native").iterdir():
-            (folder / source.name).write_bytes(source.read_bytes())
-        sources = sorted(path.name for path in folder.glob("*.c"))
-        machine = ["-target", f"{platform.machine()}-linux-gnu.2.28", "-mcpu=native"]
-        flags = ["-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"]
-        toolchain.zig(folder, "cc", *machine, *flags, "-c", *sources, "-o", "driver.o")
-        return (folder / "driver.o").read_bytes()
-
-
-def _link(folder: Path, *inputs: str) -> bytes:
-    toolchain.zig(folder, "ld.lld", "-shared", "-Bsymbolic", "-znow", *inputs, "-o", "library.so")
-    return (folder / "library.so").read_bytes()
+    files = toolchain.package_files("tensorc.emulator", "native")
+    sources = sorted(name for name in files if name.endswith(".c"))
+    host = find_target("cpu").host
+    # Not -mcpu=native: machines that share a home folder share the cache.
+    processor = host.architecture.replace("-", "_") if host.machine == "x86_64" else "baseline"
+    flags = [f"-mcpu={processor}", "-fvisibility=hidden"]
+    return toolchain.compile_c(files, sources, host.machine, flags)

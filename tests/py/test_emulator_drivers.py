@@ -136,6 +136,21 @@ def test_a_fault_is_reported_late_and_stays(driver, step, filled):
     assert_array_equal(read(driver, x), 1)
 
 
+def test_a_new_program_clears_only_a_fault_that_was_reported(driver, step, filled):
+    x, y, short = filled(1), filled(3), filled(0, count=31)
+    stream = driver.create("cuStreamCreate", 1)
+    driver.launch(step, [x, y], 1, 32, stream=stream)
+    driver.launch(step, [x, short], 1, 32)
+    with pytest.raises(DriverError):
+        driver("cuMemFree_v2", c_uint64(0))
+    register(driver.target.name, "x y", STEP, 32)
+    with pytest.raises(DriverError, match="out-of-bounds"):
+        read(driver, y)
+    register(driver.target.name, "x y", STEP, 32)
+    assert_array_equal(read(driver, y), 7)
+    driver("cuStreamDestroy_v2", stream)
+
+
 def test_cuda_needs_a_context_on_the_calling_thread():
     with Driver(CUDA).current() as driver:
         statuses = []
@@ -213,6 +228,15 @@ def test_unloaded_code_is_freed(driver):
         driver.launch(function, [], 1, 32)
     with pytest.raises(DriverError, match="no code for this image"):
         driver.create("cuModuleLoadData", image[:-1])
+
+
+def test_only_the_latest_64_unloaded_images_are_kept():
+    with Driver(CUDA).current() as driver:
+        images = [register(CUDA, "", "", 1) for _ in range(65)]
+        for image in [*images, images[1]]:
+            driver("cuModuleUnload", driver.create("cuModuleLoadData", image))
+        with pytest.raises(DriverError, match="no code for this image"):
+            driver.create("cuModuleLoadData", images[0])
 
 
 def test_hooks_count_calls_and_objects_and_inject_failures():

@@ -21,7 +21,6 @@ typedef struct {
 } Object;
 
 Device device;
-Status sticky_status;
 _Thread_local int context_depth;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -29,6 +28,7 @@ static bool initialized;
 static _Thread_local Error last_error;
 static _Thread_local Status untaken_status;
 static Error sticky_error;
+static bool sticky_error_was_seen;
 
 static struct { const char *function; int64_t count; } calls[MAX_FUNCTIONS];
 static struct { char function[64]; int64_t after; Status status; } injection;
@@ -71,14 +71,17 @@ Status take_last_status(void) {
   return status;
 }
 
-void make_sticky(Status status) {
-  sticky_status = status;
+void make_sticky(void) {
+  if (sticky_error.status) return;
   sticky_error = last_error;
+  sticky_error_was_seen = false;
 }
 
-static Status report_sticky(void) {
+static Status report_sticky(Needs needs) {
+  /* Finalisers have nobody to tell that a release failed. */
+  sticky_error_was_seen |= needs != RELEASE;
   last_error = sticky_error;
-  return sticky_status;
+  return sticky_error.status;
 }
 
 static void count_call(const char *function) {
@@ -107,11 +110,11 @@ Status enter(const char *function, Needs needs) {
     return refuse(NOT_INITIALIZED, "%s comes before cuInit", function);
   if (is_cuda && needs >= CONTEXT && !context_depth)
     return refuse(INVALID_CONTEXT, "%s needs a current context on its thread", function);
-  return needs == CONTEXT && sticky_status ? report_sticky() : SUCCESS;
+  return needs == CONTEXT && sticky_error.status ? report_sticky(needs) : SUCCESS;
 }
 
 Status leave(Status status, Needs needs) {
-  if (!status && needs >= CONTEXT && sticky_status) status = report_sticky();
+  if (!status && needs >= CONTEXT && sticky_error.status) status = report_sticky(needs);
   if (status) untaken_status = status;
   unlock_driver();
   return status;
@@ -163,10 +166,10 @@ EXPORT void tc_stand_in_report(const char *chip) {
   unlock_driver();
 }
 
-EXPORT void tc_stand_in_recover(void) {
+EXPORT void tc_stand_in_recover(int even_if_unseen) {
   lock_driver();
-  synchronize_device();
-  sticky_status = SUCCESS;
+  if (even_if_unseen) synchronize_device();
+  if (even_if_unseen || sticky_error_was_seen) sticky_error.status = SUCCESS;
   unlock_driver();
 }
 

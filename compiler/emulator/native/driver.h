@@ -25,9 +25,8 @@ Status take_last_status(void);
     return leave(status ? status : (work), needs);     \
   }
 
-/* A kernel's fault, which every later call reports. */
-extern Status sticky_status;
-void make_sticky(Status);
+/* Has every later call report the latest error, unless an earlier one has stuck. */
+void make_sticky(void);
 /* How often this thread has pushed the one context. */
 extern _Thread_local int context_depth;
 

@@ -44,7 +44,9 @@ static int64_t allocation_count;
 static SavedPage *saved;
 static size_t saved_count, saved_capacity;
 
-static uint64_t without_origin(uint64_t address) { return address % (UINT64_C(1) << ORIGIN_SHIFT); }
+static uint64_t without_origin(uint64_t address) {
+  return address % (UINT64_C(1) << ORIGIN_SHIFT);
+}
 
 bool is_device_address(uint64_t address) { return address & TAG; }
 
@@ -58,7 +60,7 @@ static uint64_t offset_of(uint64_t address) {
 
 Status allocate_memory(uint64_t *address, uint64_t bytes) {
   if (bytes > CAPACITY - bytes_in_use || allocation_count == MAX_ALLOCATIONS)
-    return refuse(OUT_OF_MEMORY, "out of memory: %" PRIu64 " bytes asked of an 8 GiB device", bytes);
+    return refuse(OUT_OF_MEMORY, "out of memory: %" PRIu64 " bytes asked of 8 GiB", bytes);
   /* Numbers come round late, so that a use after a free is seen. */
   while (allocations[next_number % MAX_ALLOCATIONS].data) next_number++;
   uint64_t number = next_number++ % MAX_ALLOCATIONS;

@@ -79,7 +79,8 @@ Status instantiate_graph(Handle *handle, Handle source, unsigned long long flags
     size_t index = graph->count - 1;
     while (!is_ready(&graph->steps[index], placed)) index--;
     placed[index] = true;
-    exec->steps[exec->count++] = (Step){graph->steps[index].node, copy_call(graph->steps[index].call)};
+    const Step *step = &graph->steps[index];
+    exec->steps[exec->count++] = (Step){step->node, copy_call(step->call)};
   }
   free(placed);
   return SUCCESS;

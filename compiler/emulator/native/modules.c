@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -104,12 +105,13 @@ static Registration *find_registration(const void *image) {
 }
 
 static void *open_library(const Registration *registration) {
-  /* The loader knows a library by its path, and descriptors are reused: spell each path anew. */
-  static uint64_t opened;
-  char path[200] = "/proc/self/";
-  for (uint64_t bits = ++opened; bits; bits /= 2) strcat(path, bits % 2 ? "./" : "/");
+  /* The loader knows a library by its path, and descriptors are reused: spell each path anew.
+   * The inode's number differs also between the stand-ins of one process. */
   int file = memfd_create("tensorc-kernels", MFD_CLOEXEC);
-  if (file < 0) return NULL;
+  struct stat status;
+  if (file < 0 || fstat(file, &status)) return NULL;
+  char path[200] = "/proc/self/";
+  for (uint64_t bits = status.st_ino; bits; bits /= 2) strcat(path, bits % 2 ? "./" : "/");
   sprintf(path + strlen(path), "fd/%d", file);
   ssize_t written = write(file, registration->library, registration->library_bytes);
   void *library = (size_t)written == registration->library_bytes ? dlopen(path, RTLD_NOW) : NULL;
@@ -186,7 +188,7 @@ static Status check_launch(const Function *function, const LaunchRequest *reques
     if (request->grid[axis] != 1 || request->block[axis] != 1)
       return refuse(NOT_SUPPORTED, "kernel %s: the emulator launches along x only", name);
   /* AMD counts a grid in threads, in 32 bits. */
-  bool too_many = blocks > INT32_MAX || (!device.is_nvidia && (uint64_t)blocks * threads > UINT32_MAX);
+  bool too_many = device.is_nvidia ? blocks > INT32_MAX : (uint64_t)blocks * threads > UINT32_MAX;
   if (!blocks || !threads || threads > MAX_THREADS || too_many)
     return refuse(bad_shape, "kernel %s cannot run %u blocks of %u threads", name, blocks, threads);
   if (function->record->threads && threads != function->record->threads)

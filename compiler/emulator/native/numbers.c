@@ -38,7 +38,8 @@ static uint16_t narrow(double value, int fraction_bits) {
   int dropped = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
   if (dropped > 53) return sign;
   uint64_t one = UINT64_C(1), significand = bits % (one << 52) + (one << 52);
-  uint64_t kept = (significand + (one << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
+  uint64_t is_odd = significand >> dropped & 1;
+  uint64_t kept = (significand + (one << (dropped - 1)) - 1 + is_odd) >> dropped;
   /* The significand's leading bit, and any carry out of it, add to the exponent. */
   uint64_t magnitude = kept + ((uint64_t)(exponent < 1 ? 0 : exponent - 1) << fraction_bits);
   return sign | (magnitude < infinity ? magnitude : infinity);
@@ -61,7 +62,8 @@ EXPORT float __extendhfsf2(_Float16 half) {
   uint16_t bits;
   memcpy(&bits, &half, sizeof bits);
   int exponent = bits >> 10 & 31, fraction = bits & 0x3FF;
-  float magnitude = exponent ? (1024 + fraction) * 0x1p-25f * (1u << exponent) : fraction * 0x1p-24f;
+  float magnitude = (1024 + fraction) * 0x1p-25f * (1u << exponent);
+  if (exponent == 0) magnitude = fraction * 0x1p-24f;
   if (exponent == 31) magnitude = fraction ? __builtin_nanf("") : __builtin_inff();
   return bits & 0x8000 ? -magnitude : magnitude;
 }

@@ -12,7 +12,8 @@
 /* One more than the warp in the high byte, and one more than the lane in the low. A low byte of
  * zero is an access that a warp barrier has ordered for that warp alone. */
 typedef uint16_t Mark;
-enum { NOBODY = 0, WARP = 0xFF00, SEVERAL_LANES = 0xFF, SEVERAL_WARPS = 0xFFFF, IN_FLIGHT = 0xFEFF };
+enum { WARP = 0xFF00, SEVERAL_LANES = 0xFF };
+enum { NOBODY = 0, SEVERAL_WARPS = 0xFFFF, IN_FLIGHT = 0xFEFF };
 
 typedef struct {
   uint32_t offset, bytes, source_bytes, group;

@@ -47,22 +47,25 @@ static void complete_event(Handle handle) {
   event->pending--;
 }
 
-static void perform(const Work *work) {
+static Status perform(const Work *work) {
+  if (work->kind == RUN) return run_kernel(&((KernelCall *)work->owned)->launch);
   if (work->kind == RECORD) complete_event(work->event);
-  if (sticky_status) return;
   if (work->kind == COPY) memmove(work->to, work->from, work->bytes);
   if (work->kind == FILL)
     for (size_t byte = 0; byte < work->bytes; byte++)
       work->to[byte] = work->value >> 8 * (byte & (work->width - 1));
-  if (work->kind == RUN) {
-    Status status = run_kernel(&((KernelCall *)work->owned)->launch);
-    if (status) make_sticky(status);
-  }
+  return SUCCESS;
 }
 
+/* A fault drops the rest of its own stream's work. */
 static void drain(Stream *stream) {
+  Status status = SUCCESS;
   for (Work *work; (work = stream->first);) {
-    perform(work);
+    if (!status)
+      status = perform(work);
+    else if (work->kind == RECORD)
+      complete_event(work->event);
+    if (status) make_sticky();
     stream->first = work->next;
     free(work->owned);
     free(work);
@@ -142,7 +145,8 @@ Status launch_kernel(Handle stream, const LaunchRequest *request) {
 
 static uint8_t *device_side(uint64_t address, size_t bytes) {
   uint8_t *data = host_view(address, bytes);
-  if (!data) refuse(INVALID_VALUE, "cannot reach %zu bytes at %s", bytes, describe_address(address));
+  if (!data)
+    refuse(INVALID_VALUE, "cannot reach %zu bytes at %s", bytes, describe_address(address));
   return data;
 }
 

@@ -118,7 +118,8 @@ static Status current_context(Handle *context) {
 }
 
 BOTH(cuInit, hipInit, NOTHING, (unsigned flags), initialize(flags))
-BOTH(cuDeviceGet, hipDeviceGet, INITIALIZATION, (int *found, int ordinal), answer(found, 0, ordinal))
+BOTH(cuDeviceGet, hipDeviceGet, INITIALIZATION, (int *found, int ordinal),
+     answer(found, 0, ordinal))
 BOTH(cuDeviceGetCount, hipGetDeviceCount, INITIALIZATION, (int *count), answer(count, 1, 0))
 BOTH(cuDeviceGetName, hipDeviceGetName, INITIALIZATION, (char *name, int bytes, int ordinal),
      device_name(name, bytes, ordinal))
@@ -189,7 +190,8 @@ BOTH(cuMemsetD32Async, hipMemsetD32Async, CONTEXT,
 BOTH(cuStreamCreate, hipStreamCreateWithFlags, CONTEXT, (Handle *stream, unsigned flags),
      create_stream(stream, flags))
 BOTH(cuStreamDestroy_v2, hipStreamDestroy, RELEASE, (Handle stream), destroy_stream(stream))
-BOTH(cuStreamSynchronize, hipStreamSynchronize, CONTEXT, (Handle stream), synchronize_stream(stream))
+BOTH(cuStreamSynchronize, hipStreamSynchronize, CONTEXT, (Handle stream),
+     synchronize_stream(stream))
 BOTH(cuEventCreate, hipEventCreateWithFlags, CONTEXT, (Handle *event, unsigned flags),
      create_event(event, flags))
 BOTH(cuEventDestroy_v2, hipEventDestroy, RELEASE, (Handle event), destroy_event(event))
@@ -225,7 +227,8 @@ BOTH(cuGraphDestroy, hipGraphDestroy, RELEASE, (Handle graph), destroy_graph(GRA
 BOTH(cuGraphExecDestroy, hipGraphExecDestroy, RELEASE, (Handle exec), destroy_graph(EXEC, exec))
 BOTH(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, CONTEXT,
      (Handle *exec, Handle graph, unsigned long long flags), instantiate_graph(exec, graph, flags))
-BOTH(cuGraphLaunch, hipGraphLaunch, CONTEXT, (Handle exec, Handle stream), launch_graph(exec, stream))
+BOTH(cuGraphLaunch, hipGraphLaunch, CONTEXT, (Handle exec, Handle stream),
+     launch_graph(exec, stream))
 
 DRIVER_FUNCTION(cuGraphAddKernelNode_v2, CONTEXT,
                 (Handle *node, Handle graph, const Handle *after, size_t count,
