@@ -41,7 +41,7 @@ test-gpu: $(VENV)/.test
 	done
 
 # `make bench SUITES="matmul loop"` runs some of them.
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m benchmarks $(SUITES)
 
 clean:
@@ -57,6 +57,11 @@ $(VENV)/hip-headers: | $(BIN)/python
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+# Without its dependencies, which are NumPy and a telemetry package.
+$(VENV)/.openvino: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps openvino
 	touch $@
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python

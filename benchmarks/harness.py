@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Row:
     target: float | None = None
     """The lowest ratio that meets it."""
     flops: float | None = None
+    others: Mapping[str, float] = field(default_factory=dict)
+    """The times of the engines that were slower, or are only shown."""
 
     @property
     def ratio(self) -> float:
@@ -69,17 +71,19 @@ def compare(
     peers: Sequence[Engine],
     target: float | None = None,
     flops: float | None = None,
+    shown: Sequence[Engine] = (),
 ) -> Row:
     """Our median time, against that of the fastest peer."""
-    timers = [_Timer(case, engine) for engine in (ours, *peers)]
+    timers = [_Timer(case, engine) for engine in (ours, *peers, *shown)]
     for round_ in range(settings.rounds or ROUNDS):
         # Rotating the order keeps any engine from always following the same other one.
         first = round_ % len(timers)
         for timer in timers[first:] + timers[:first]:
             time.sleep(PAUSE_SECONDS)
             timer.take_turn()
-    best = min(timers[1:], key=_Timer.median)
-    return Row(case, timers[0].median(), best.engine.name, best.median(), target, flops)
+    best = min(timers[1 : 1 + len(peers)], key=_Timer.median)
+    others = {timer.engine.name: timer.median() for timer in timers[1:] if timer is not best}
+    return Row(case, timers[0].median(), best.engine.name, best.median(), target, flops, others)
 
 
 class _Timer:

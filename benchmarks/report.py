@@ -18,7 +18,9 @@ def line(row: Row, peak: float) -> str:
     rate = (row.flops or 0) / row.seconds
     speed = (f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if rate else ("", "")
     times = _duration(row.seconds), row.peer, _duration(row.peer_seconds)
-    return _COLUMNS.format(f"  {row.case}", *times, f"{row.ratio:.2f}x", target, *speed).rstrip()
+    text = _COLUMNS.format(f"  {row.case}", *times, f"{row.ratio:.2f}x", target, *speed).rstrip()
+    others = ", ".join(f"{name} {_duration(seconds)}" for name, seconds in row.others.items())
+    return f"{text}\n{'':<38}{others}" if others else text
 
 
 def summary(rows: Sequence[Row]) -> str:
