@@ -41,7 +41,7 @@ def _in_fresh_process(engine: str, case: str, settings: Settings) -> float:
         done = subprocess.run(
             [sys.executable, "-m", __name__, engine, case, str(settings.threads)],
             cwd=Path(__file__).parents[2],
-            env=os.environ | caches,
+            env=os.environ | caches | {"TENSORC_CACHE": "off"},
             capture_output=True,
             text=True,
             check=False,

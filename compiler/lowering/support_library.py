@@ -1,14 +1,10 @@
 """The C code in `support/`, which an artifact carries beside the program's own."""
 
 import functools
-import importlib.resources
-import tempfile
-from pathlib import Path
 
 from tensorc.lowering import toolchain
 from tensorc.runtime.manifest import Variant
 
-_OLDEST_GLIBC = "2.28"
 _GPU_SOURCES = ("driver.c", "blocks.c", "queue.c", "gpu.c", "dlpack.c")
 _SOURCES = {
     "cpu": ("cpu.c", "memory.c", "pool.c"),
@@ -24,11 +20,6 @@ def support_library(variant: Variant) -> bytes:
 
 @functools.cache
 def _build(platform: str, machine: str) -> bytes:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for source in (importlib.resources.files("tensorc.lowering") / "support").iterdir():
-            (folder / source.name).write_bytes(source.read_bytes())
-        triple = f"{machine}-linux-gnu.{_OLDEST_GLIBC}"
-        flags = ["-target", triple, "-mcpu=baseline", "-O2", "-g0", "-fPIC", "-fno-stack-protector"]
-        toolchain.zig(folder, "cc", *flags, "-c", *_SOURCES[platform], "-o", "support.o")
-        return toolchain.link(folder, folder / "support.o")
+    files = toolchain.package_files("tensorc.lowering", "support")
+    code = toolchain.compile_c(files, _SOURCES[platform], machine, ["-mcpu=baseline"])
+    return toolchain.link([code])

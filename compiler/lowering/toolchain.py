@@ -1,46 +1,38 @@
-"""From LLVM IR to native code, with the clang and lld inside the `ziglang` package.
+"""From LLVM IR and C to native code, with the clang and lld inside the `ziglang` package.
 
 They run as subprocesses, because LLVM aborts on code that it cannot select.
 """
 
-import os
+import functools
+import importlib.resources
+import itertools
 import subprocess
 import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import ziglang
 
+from tensorc.lowering import cache
 from tensorc.lowering.targets import CpuTarget, GpuTarget, Target
 
 _ZIG = Path(ziglang.__file__).parent / "zig"
+_OLDEST_GLIBC = "2.28"
 
 
 def assembly(llvm_ir: str, target: Target) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        return _compile(llvm_ir, target, Path(folder), "-S").read_text(encoding="utf-8")
+    return compile_ir(llvm_ir, [*_flags(target), "-S"]).decode()
 
 
 def shared_library(llvm_ir: str, target: CpuTarget) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        return link(Path(folder), _compile(llvm_ir, target, Path(folder), "-c"))
+    return link([compile_ir(llvm_ir, [*_flags(target), "-c"])])
 
 
 def device_image(llvm_ir: str, target: GpuTarget) -> bytes:
     """What the driver loads: PTX, or an AMD code object."""
     if target.is_nvidia:
         return assembly(llvm_ir, target).encode()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        code = _compile(llvm_ir, target, folder, "-c")
-        zig(folder, "ld.lld", "-shared", "--no-undefined", code.name, "-o", "kernels.hsaco")
-        return (folder / "kernels.hsaco").read_bytes()
-
-
-def _compile(llvm_ir: str, target: Target, folder: Path, mode: str) -> Path:
-    (folder / "program.ll").write_text(llvm_ir, encoding="utf-8")
-    flags = [*_flags(target), "-Wno-override-module", mode]
-    zig(folder, "clang", "-x", "ir", *flags, "program.ll", "-o", "program.out")
-    return folder / "program.out"
+    return link([compile_ir(llvm_ir, [*_flags(target), "-c"])], ["--no-undefined"])
 
 
 def _flags(target: Target) -> list[str]:
@@ -57,17 +49,61 @@ def _flags(target: Target) -> list[str]:
     return [*machine, "-O3", "-nogpulib", *as_written]
 
 
-def link(folder: Path, *objects: Path) -> bytes:
-    names = [path.name for path in objects]
-    zig(folder, "ld.lld", "-shared", "-Bsymbolic", "-znow", *names, "-o", "library.so")
-    return (folder / "library.so").read_bytes()
+def compile_ir(llvm_ir: str, flags: Sequence[str]) -> bytes:
+    arguments = ["clang", "-x", "ir", "-Wno-override-module", *flags, "program.ll"]
+    return _output(arguments, {"program.ll": llvm_ir.encode()})
+
+
+def compile_c(
+    files: Mapping[str, bytes], sources: Iterable[str], machine: str, flags: Sequence[str]
+) -> bytes:
+    """One object from `sources`, which are among `files`. `flags` must name a `-mcpu`."""
+    common = ["-O2", "-g0", "-fPIC", "-fno-stack-protector"]
+    triple = f"{machine}-linux-gnu.{_OLDEST_GLIBC}"
+    return _output(["cc", "-target", triple, *common, *flags, "-c", *sources], files)
+
+
+def package_files(package: str, folder: str) -> dict[str, bytes]:
+    found = (importlib.resources.files(package) / folder).iterdir()
+    return {file.name: file.read_bytes() for file in found if file.name.endswith((".c", ".h"))}
+
+
+def link(objects: Sequence[bytes], flags: Sequence[str] = ("-Bsymbolic", "-znow")) -> bytes:
+    """A shared library. `objects` may include the libraries that it needs."""
+    files = {f"{number}.o": code for number, code in enumerate(objects)}
+    return _output(["ld.lld", "-shared", *flags, *files], files)
+
+
+def _output(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
+    """What zig makes of `files`. It must read no others but its own, since this is cached."""
+
+    def produce() -> bytes:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            for file, content in files.items():
+                (folder / file).write_bytes(content)
+            zig(folder, *arguments, "-o", "output.o")
+            return (folder / "output.o").read_bytes()
+
+    named = ((name.encode(), files[name]) for name in sorted(files))
+    command = "\0".join(arguments).encode()
+    return cache.cached([_version(), command, *itertools.chain(*named)], produce)
+
+
+@functools.cache
+def _version() -> bytes:
+    """Any other zig has another size or time, and asking it would cost a process."""
+    status = _ZIG.stat()
+    return f"{status.st_size} {status.st_mtime_ns}".encode()
 
 
 def zig(folder: Path, *arguments: str) -> None:
-    # Its caches would otherwise go to the home directory, which may be read-only.
-    caches = dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(folder / "cache"))
+    # Its caches would otherwise go to the home directory, which may be read-only. It sees no other
+    # variables, because CPATH and its kin would change the output.
+    places = dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(folder / "cache"))
+    places["TMPDIR"] = str(folder)
     done = subprocess.run(
-        [_ZIG, *arguments], cwd=folder, env=os.environ | caches, capture_output=True, check=False
+        [_ZIG, *arguments], cwd=folder, env=places, capture_output=True, check=False
     )
     if done.returncode:
         output = done.stderr.decode(errors="replace")[:4000]

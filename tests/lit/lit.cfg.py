@@ -26,6 +26,7 @@ config.environment["PATH"] = os.pathsep.join(
 for name in ("HOME", "XDG_CACHE_HOME", "PYTHONPATH", "OMP_NUM_THREADS"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
+config.environment["TENSORC_CACHE"] = str(here.parents[1] / "build" / "cache")
 
 config.substitutions.append((r"\bFileCheck\b", "filecheck"))
 config.substitutions.append(("%python", f'"{sys.executable}"'))

@@ -1,11 +1,14 @@
 import dataclasses
 import os
+from pathlib import Path
 
 import pytest
 
 # Tests run in parallel already, and the oracles' idle threads would spin against each other.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+
+os.environ["TENSORC_CACHE"] = str(Path(__file__).resolve().parents[2] / "build" / "cache")
 
 
 def pytest_addoption(parser):
