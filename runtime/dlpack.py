@@ -16,6 +16,7 @@ HOST_DEVICE_TYPES = (CPU, 3, 11)
 """With each vendor's pinned memory."""
 
 READ_ONLY, IS_COPIED = 1, 2
+NO_STREAM = -1
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _CODES = {kind: code for code, kind in _KINDS.items()}

@@ -179,9 +179,22 @@ def view_on_device(gpu: Gpu, value: Any, name: str, stream: int) -> View | None:
                 f"input {name} is on device {number} of DLPack type {kind}, and the program runs "
                 f"on {gpu.platform} device 0; move it there, or to the CPU"
             )
+        if gpu.driver is not None:
+            # The system's driver would crash on a stream that is not its own.
+            view = dlpack.borrow(value, dlpack.NO_STREAM)
+            if 0 in view.shape:
+                return view
+            _check_is_reachable(gpu, view, name)
         return dlpack.borrow(value, stream)
     except (BufferError, RuntimeError, TypeError, ValueError) as problem:
         raise InputError(f"input {name} cannot be read on the GPU: {problem}") from None
+
+
+def _check_is_reachable(gpu: Gpu, view: View, name: str) -> None:
+    try:
+        device_arrays.download(gpu, View(view, view.address, view.dtype, ()), None)
+    except DeviceError as problem:
+        raise InputError(f"input {name} belongs to another GPU's driver: {problem}") from None
 
 
 def to_device(code: GpuCode, value: Any) -> DeviceArray:

@@ -58,9 +58,13 @@ static void upload(tc_context *context, void *to, const void *from, int64_t byte
   }
 }
 
+/* A wait that failed may not have waited, and the host memory of a copy is about to go. */
+static void abandon_copy(void *stream) { driver_wait(stream); }
+
 static int64_t download(tc_context *context, void *to, const void *from, int64_t bytes) {
   tc_gpu_context *gpu = gpu_of(context);
-  if (start_copy(gpu, TC_TO_HOST, to, from, bytes)) tc_finish(gpu->queue);
+  if (start_copy(gpu, TC_TO_HOST, to, from, bytes) && !tc_finish(gpu->queue))
+    abandon_copy(gpu->stream);
   return tc_failure();
 }
 
@@ -77,7 +81,9 @@ int64_t tc_wait_for_device(void) {
 }
 
 int64_t tc_copy(void *stream, int64_t direction, void *to, const void *from, int64_t bytes) {
-  if (tc_enter() && bytes && driver_copy(direction, to, from, bytes, stream)) driver_wait(stream);
+  if (tc_enter() && bytes && driver_copy(direction, to, from, bytes, stream) &&
+      !driver_wait(stream))
+    abandon_copy(stream);
   return tc_leave();
 }
 
