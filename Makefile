@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-gpu bench clean
+.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,10 @@ test-gpu: $(VENV)/.test
 	set -e; for gpu in $(GPUS); do \
 		$(BIN)/pytest -q -n auto --emulate $$gpu $(OP_TESTS:%=tests/py/test_%.py); \
 	done
+
+# 10,000 random loops, folded and compared with NumPy: about an hour of one core.
+test-loops: $(VENV)/.test
+	TC_EVOLUTION_PROGRAMS=10000 $(BIN)/pytest -q -n auto tests/py/test_evolution_property.py
 
 # `make bench SUITES="matmul loop"` runs some of them.
 bench: $(VENV)/.bench $(VENV)/.openvino

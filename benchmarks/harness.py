@@ -30,6 +30,8 @@ class Settings:
     rounds: int | None = None
     """None leaves it to the suite."""
     only: str = ""
+    turn_seconds: float = TURN_SECONDS
+    pause_seconds: float = PAUSE_SECONDS
 
     def selects(self, case: str) -> bool:
         return self.only in case
@@ -79,8 +81,8 @@ def compare(
         # Rotating the order keeps any engine from always following the same other one.
         first = round_ % len(timers)
         for timer in timers[first:] + timers[:first]:
-            time.sleep(PAUSE_SECONDS)
-            timer.take_turn()
+            time.sleep(settings.pause_seconds)
+            timer.take_turn(settings.turn_seconds)
     best = min(timers[1 : 1 + len(peers)], key=_Timer.median)
     others = {timer.engine.name: timer.median() for timer in timers[1:] if timer is not best}
     return Row(case, timers[0].median(), best.engine.name, best.median(), target, flops, others)
@@ -96,10 +98,10 @@ class _Timer:
     def median(self) -> float:
         return statistics.median(self._samples)
 
-    def take_turn(self) -> None:
+    def take_turn(self, seconds: float) -> None:
         # The first call wakes the threads and fills the caches, and does not count.
         self._time_call()
-        deadline, calls = time.perf_counter() + TURN_SECONDS, 0
+        deadline, calls = time.perf_counter() + seconds, 0
         while calls < MIN_CALLS or time.perf_counter() < deadline:
             self._samples.append(self._time_call())
             calls += 1

@@ -23,7 +23,10 @@ STEPS, RNN_STEPS = 100_000, 10_000
 SPEED_UP, RNN_SPEED_UP = 100, 2
 NO_SLOWER = 0.9
 """The lowest ratio that counts as the speed of a matmul, or of the unfolded loop."""
-TRIP_COUNTS = [1, 2, 4, 16, 64, 256, 1024, 4096]
+TRIP_COUNTS = sorted({round(2 ** (n / 2)) for n in range(25)})
+"""From 1 to 4,096, with every count at which a guard can switch."""
+SHORT_ROUNDS, SHORT_TURN = 25, 0.005
+"""Below its guard a program runs its peer's own loop. Long turns would time the machine's drift."""
 SLOW_ROUNDS = 1
 """A peer takes up to seconds for each call of the long loops."""
 
@@ -77,15 +80,15 @@ def _against_unfolded(function: Function, settings: Settings) -> Iterator[Row]:
         "tensorc": tc.compile(function, *args, 1, threads=settings.threads),
         "unfolded": _unfolded(function, (*args, 1), settings.threads),
     }
+    rounds = settings.rounds or SHORT_ROUNDS
+    short = Settings(settings.threads, rounds, turn_seconds=SHORT_TURN, pause_seconds=0)
     for n, case in cases.items():
         expected = arrays_in(function(*args, n))
         ours, plain = (
             Engine(name, functools.partial(program, *args, n), expected)
             for name, program in programs.items()
         )
-        yield compare(
-            Settings(settings.threads, settings.rounds or 3), case, ours, [plain], NO_SLOWER
-        )
+        yield compare(short, case, ours, [plain], NO_SLOWER)
 
 
 def _unfolded(function: Function, args: Sequence[Any], threads: int) -> Program:
@@ -115,6 +118,10 @@ def _jax_annuity(balance: Any, rate: Any, payment: Any, steps: Any) -> Any:
 def _jax_pagerank(rank: Any, links: Any, damping: Any, steps: Any) -> Any:
     teleport = (1 - damping) / len(rank)
     return jax.lax.fori_loop(0, steps, lambda _, x: damping * (links @ x) + teleport, rank)
+
+
+def _jax_markov_chain(distribution: Any, transitions: Any, steps: Any) -> Any:
+    return jax.lax.fori_loop(0, steps, lambda _, x: x @ transitions, distribution)
 
 
 def _jax_leapfrog(x: Any, v: Any, stiffness: Any, dt: Any, steps: Any) -> Any:
@@ -163,6 +170,14 @@ def _numba_pagerank(rank: Array, links: Array, damping: float, steps: int) -> Ar
     return rank
 
 
+def _numba_markov_chain(distribution: Array, transitions: Array, steps: int) -> Array:
+    distribution, product = distribution.copy(), np.empty_like(distribution)
+    for _ in range(steps):
+        np.dot(distribution, transitions, product)
+        distribution, product = product, distribution
+    return distribution
+
+
 def _numba_leapfrog(x: Array, v: Array, stiffness: float, dt: float, steps: int) -> Any:
     x, v, kick = x.copy(), v.copy(), 0.5 * dt * stiffness
     for _ in range(steps):
@@ -194,6 +209,7 @@ _REWRITTEN: dict[str, tuple[Function, Function]] = {
     "particles": (_jax_particles, _numba_particles),
     "annuity": (_jax_annuity, _numba_annuity),
     "pagerank": (_jax_pagerank, _numba_pagerank),
+    "markov_chain": (_jax_markov_chain, _numba_markov_chain),
     "leapfrog": (_jax_leapfrog, _numba_leapfrog),
     "skip_ahead": (_jax_skip_ahead, _numba_skip_ahead),
     "tanh_rnn": (_jax_tanh_rnn, _numba_tanh_rnn),

@@ -31,6 +31,12 @@ def pagerank(rank, links, damping, steps):
     return rank
 
 
+def markov_chain(distribution, transitions, steps):
+    for _ in range(steps):
+        distribution = distribution @ transitions
+    return distribution
+
+
 def leapfrog(position, velocity, stiffness, dt, steps):
     """Springs of unit mass: kick, drift, kick."""
     for _ in range(steps):
@@ -71,6 +77,9 @@ def inputs_for(function, steps):
     if function is pagerank:
         links = rng.random((128, 128))
         return np.full(128, 1 / 128), links / links.sum(axis=0), 0.85
+    if function is markov_chain:
+        counts = rng.random((128, 128))
+        return np.eye(128)[0], counts / counts.sum(axis=1, keepdims=True)
     if function is leapfrog:
         return first, second, 4.0, 1e-3
     if function is skip_ahead:
@@ -81,7 +90,7 @@ def inputs_for(function, steps):
     return np.zeros(32, np.float32), weights, rng.standard_normal((steps, 32), np.float32)
 
 
-LOOPS = [particles, annuity, pagerank, leapfrog, skip_ahead, outer_products, tanh_rnn]
+LOOPS = [particles, annuity, pagerank, markov_chain, leapfrog, skip_ahead, outer_products, tanh_rnn]
 
 
 def main(steps=2000):
