@@ -1,6 +1,8 @@
 """The stand-in drivers refuse what real ones do, and delay what real ones may."""
 
 import ctypes
+import subprocess
+import sys
 import threading
 from ctypes import byref, c_float, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
@@ -228,6 +230,21 @@ def test_unloaded_code_is_freed(driver):
         driver.launch(function, [], 1, 32)
     with pytest.raises(DriverError, match="no code for this image"):
         driver.create("cuModuleLoadData", image[:-1])
+
+
+def test_stand_ins_with_equal_histories_keep_their_own_code():
+    script = """
+import numpy as np
+from emulated import CDNA, CUDA, Driver, register, run, store
+with Driver(CUDA).current() as driver:
+    driver.create("cuModuleLoadData", register(CUDA, "y", store("%c1", "%y", "%c0", "i32"), 1))
+y = np.zeros(1, np.int32)
+run(CDNA, store("%c2", "%y", "%c0", "i32"), threads=1, y=y)
+print(y)"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True
+    )
+    assert done.stdout == "[2]\n", done.stderr
 
 
 def test_only_the_latest_64_unloaded_images_are_kept():
