@@ -15,9 +15,15 @@ from tensorc.lowering import elements
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader, Launcher
 from tensorc.lowering.gpu.maps import if_below
-from tensorc.lowering.gpu.multiplying import MainLoop, Place, unit_corners
+from tensorc.lowering.gpu.multiplying import MainLoop, Place, digits, unit_corners
 from tensorc.lowering.gpu.products import Product, find_product
-from tensorc.lowering.gpu.schedules import MOST_PIECES, Plan, Schedule, choose_plans
+from tensorc.lowering.gpu.schedules import (
+    MOST_PIECES,
+    Plan,
+    Schedule,
+    choose_plans,
+    unaligned_schedule,
+)
 from tensorc.lowering.gpu.tiles import Swizzle, Tile, picked
 from tensorc.lowering.gpu.units import choose_unit
 from tensorc.lowering.kernels.frame import lane_of
@@ -29,6 +35,8 @@ MIN_MATRIX, MIN_DEPTH, MIN_RIGHT = 64, 4, 8 * 32
 BAND = 8
 """Blocks go down so many tiles before they move across, so that those at work share operands."""
 JOINING_THREADS = 128
+EPILOGUE_ELEMENTS = 16
+"""That a thread has in flight."""
 
 Deliver = Callable[[Dim, Dim, Num], None]
 """Takes the totals at a row and a column."""
@@ -38,10 +46,18 @@ def generate(launcher: Launcher) -> bool:
     product = find_product(launcher)
     if product is None or not _fills_tiles(product):
         return False
-    plans = choose_plans(product, choose_unit(launcher.kernel.target, product.operand_dtype))
+    unit = choose_unit(launcher.kernel.target, product.operand_dtype)
+    plans = choose_plans(product, unit)
     launches = _Launches(launcher, product, plans)
+    failures = []
     for plan in plans:
-        launches.multiply(plan)
+        misfit = launches.multiply(
+            plan.schedule, plan.when, is_hopeful=True, is_split=plan.pieces != 1
+        )
+        failures += [dims.minimum(plan.when, misfit)] if misfit != 0 else []
+    if failures:
+        when = functools.reduce(dims.maximum, failures)
+        launches.multiply(unaligned_schedule(product, unit), when, is_hopeful=False, is_split=True)
     launches.join()
     return True
 
@@ -54,23 +70,23 @@ def _fills_tiles(product: Product) -> bool:
 
 class _Launches:
     def __init__(self, launcher: Launcher, product: Product, plans: list[Plan]) -> None:
-        self._launcher, self._product = launcher, product
-        self._shape = (product.batch, product.rows, product.columns)
-        self._pieces: Dim = 1 + sum(dims.clamp(x.when, 0, 1) * (x.pieces - 1) for x in plans)
-        if self._pieces != 1:
-            count = self._pieces * dims.minimum(self._pieces - 1, 1) * dims.product(self._shape)
+        self._launcher, self._product, self._shape = launcher, product, product.sizes[:3]
+        chosen = 1 + sum(dims.clamp(plan.when, 0, 1) * (plan.pieces - 1) for plan in plans)
+        self._pieces = pieces = launcher.worked_out(chosen, 1, MOST_PIECES)
+        if pieces != 1:
+            count = pieces * dims.minimum(pieces - 1, 1) * dims.product(self._shape)
             self._key = launcher.workspace(count, product.dtype)
 
-    def multiply(self, plan: Plan) -> None:
-        product, schedule = self._product, plan.schedule
+    def multiply(self, schedule: Schedule, when: Dim, is_hopeful: bool, is_split: bool) -> Dim:
+        """Gives what `Launcher.run_one` does."""
+        product, fold, pieces = self._product, self._product.fold, self._pieces if is_split else 1
         down = dims.ceil_divide(product.rows, schedule.rows)
         across = dims.ceil_divide(product.columns, schedule.columns)
         steps = dims.ceil_divide(product.depth, schedule.depth)
 
         def body(reader: GpuReader, block: Dim, thread: Dim) -> None:
-            frame, place = reader.frame, Place.of(schedule, thread)
-            pieces = frame.name(plan.pieces - 1, MOST_PIECES) + 1
-            piece, batch, number = _digits(frame, block, (pieces, product.batch, down * across))
+            frame, place = reader.frame, Place.of(reader.frame, schedule, thread)
+            piece, batch, number = digits(frame, block, (pieces, product.batch, down * across))
             row_block, column_block = _in_bands(frame, number, down, across)
             corner = (row_block * schedule.rows, column_block * schedule.columns)
             first, end = share_of(piece, frame.name(dims.ceil_divide(steps, pieces)), steps)
@@ -87,52 +103,45 @@ class _Launches:
             with frame.shared_scope():
                 operands = product.operands(reader, batch)
                 loop = MainLoop(reader, schedule, place, operands, corner, (first, end))
-                totals = loop.run(dims.ceil_divide(steps, plan.pieces))
+                totals = loop.run(dims.ceil_divide(steps, pieces))
             _write_tile(frame, product, schedule, place, corner, totals, deliver)
 
-        fold, blocks = product.fold, plan.pieces * product.batch * down * across
-        self._launcher.run(blocks, schedule.threads, body, plan.when)
+        blocks = pieces * product.batch * down * across
+        return self._launcher.run_one(blocks, schedule.threads, body, when, is_hopeful)
 
     def join(self) -> None:
-        product, fold = self._product, self._product.fold
+        product, fold, pieces = self._product, self._product.fold, self._pieces
         results = dims.product(self._shape)
 
         def body(reader: GpuReader, block: Dim, thread: Dim) -> None:
             frame = reader.frame
 
             def write(result: Dim) -> None:
-                index = _digits(frame, result, self._shape)
+                index = digits(frame, result, self._shape)
 
                 def add(piece: Dim, total: Num) -> Num:
                     part = frame.load(reader.memory[self._key], piece * results + result)
                     return fold.combine(total, part)
 
-                total = reader.fold_in_blocks(fold, frame.name(self._pieces), None, add)
+                total = reader.fold_in_blocks(fold, pieces, None, add)
                 reader.write_total(fold, product.loops(*index), total)
 
             if_below(frame, block * JOINING_THREADS + thread, results, write)
 
         blocks = dims.ceil_divide(results, JOINING_THREADS)
-        self._launcher.run(blocks, JOINING_THREADS, body, self._pieces - 1)
+        self._launcher.run(blocks, JOINING_THREADS, body, pieces - 1)
 
     def _address(self, piece: Dim, *index: Dim) -> Dim:
         return piece * dims.product(self._shape) + dims.linearize(index, self._shape)
-
-
-def _digits(frame: GpuFrame, number: Dim, shape: dims.Shape) -> list[Dim]:
-    return [
-        0 if size == 1 else frame.name(digit, size)
-        for digit, size in zip(dims.delinearize(number, shape), shape, strict=True)
-    ]
 
 
 def _in_bands(frame: GpuFrame, number: Dim, down: Dim, across: Dim) -> list[Dim]:
     if across == 1:
         return [number, 0]
     if dims.is_nonnegative(BAND - down):
-        return _digits(frame, number, (across, down))[::-1]
+        return digits(frame, number, (across, down))[::-1]
     bands = dims.ceil_divide(down, BAND)
-    band, inside = _digits(frame, number, (bands, BAND * across))
+    band, inside = digits(frame, number, (bands, BAND * across))
     height = frame.name(dims.minimum(down - band * BAND, BAND))
     return [frame.name(band * BAND + inside % height, down), frame.name(inside // height, across)]
 
@@ -218,4 +227,9 @@ def _sweep(
         frame.when_positive(functools.reduce(dims.minimum, unproved or [1]), write_vector)
         return []
 
-    frame.fold(dims.ceil_divide(sums.outer * vectors, threads), [], write, unroll=4)
+    frame.fold(
+        dims.ceil_divide(sums.outer * vectors, threads),
+        [],
+        write,
+        unroll=EPILOGUE_ELEMENTS // max(width, 4),
+    )

@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import gpu, llvm
 
 from tensorc.dialects import traversal, types
-from tensorc.dialects.dims import Dim
+from tensorc.dialects.dims import Dim, Symbol
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
 from tensorc.lowering import abi, elements, emitting
@@ -26,6 +26,9 @@ class GpuReader(Reader):
     frame: GpuFrame
     trip: Dim
     """In a launch that repeats, how many came before it."""
+
+    def bind_size(self, on_host: ir.Value, operand: ir.Value) -> None:
+        self._arguments[on_host, 0] = Num(operand)
 
     def _bind_tensor(self, argument: ir.Value, operand: ir.Value) -> None:
         if argument not in self.kernel.by_value:
@@ -56,6 +59,7 @@ class Launcher:
         context, *operands = self._block.arguments
         self._context = Pointer(context)
         self._workspaces: list[tuple[Dim, DType]] = []
+        self._worked_out: list[ir.Value] = []
         self._reservation: ir.Value | None = None
         with ir.InsertionPoint(self._block):
             self._status = word(abi.Status.OK)
@@ -66,6 +70,16 @@ class Launcher:
         """Device memory through which a launch reaches the next, by its key in `Reader.memory`."""
         self._workspaces.append((count, dtype))
         return -len(self._workspaces)
+
+    def worked_out(self, size: Dim, least: int, most: int) -> Dim:
+        """One symbol for a size that the host computes, to spare each thread its divisions."""
+        if isinstance(size, int):
+            return size
+        with ir.InsertionPoint(self._block):
+            value = self._sizes.frame.index(size)
+        self._worked_out.append(value.value)
+        self._sizes.bind_size(value.value, value.value)
+        return Symbol("size", least, most, (value.value, 0)).expr
 
     def probe(self, body: Callable[[GpuReader], object]) -> list[Dim]:
         """The addresses that `body` touches. Its code is thrown away."""
@@ -95,6 +109,16 @@ class Launcher:
             index = self._sizes.frame.index
             count = (index(when) > 0).select(index(blocks), 0)
             self._launch([choice[0], count, word(threads), choice[1]], repeats)
+
+    def run_one(self, blocks: Dim, threads: int, body: Body, when: Dim, is_hopeful: bool) -> Dim:
+        """Like `run`, with no second kernel: if the result is positive, a hope failed instead."""
+        defined = self._define(blocks, threads, body, is_hopeful)
+        misfit = sum(size % divisor for size, divisor in defined.frame.hopes)
+        with ir.InsertionPoint(self._block):
+            index, (number, shared_bytes) = self._sizes.frame.index, self._register(defined)
+            count = ((index(when) > 0) & index(misfit).equals(0)).select(index(blocks), 0)
+            self._launch([number, count, word(threads), shared_bytes], None)
+        return misfit
 
     def finish(self) -> None:
         traversal.finish_function(self._function, [self._status.value])
@@ -145,7 +169,8 @@ class Launcher:
         return [base.offset(index(start), integer(8)).value for start in ends[:-1]]
 
     def _launch(self, geometry: Sequence[Num], repeats: Repeats | None) -> None:
-        arguments = [_to_word(Num(x)) for x in (*self._operands, *self._reserve_workspaces())]
+        passed = (*self._operands, *self._reserve_workspaces(), *self._worked_out)
+        arguments = [_to_word(Num(x)) for x in passed]
         arguments += [] if repeats is None else [word(0)]
         words = [*geometry, word(len(arguments)), *arguments]
         grid = Pointer.on_stack(8 * len(words))
@@ -171,7 +196,8 @@ class Launcher:
         self, blocks: Dim, threads: int, body: Body, is_hopeful: bool, has_trips: bool = False
     ) -> _Defined:
         passed = [operand.type for operand in self._operands]
-        passed += [pointer_type()] * len(self._workspaces) + [word_type()] * has_trips
+        passed += [pointer_type()] * len(self._workspaces)
+        passed += [word_type()] * (len(self._worked_out) + has_trips)
         parameters = [
             pointer_type(GLOBAL_SPACE) if type == pointer_type() else word_type() for type in passed
         ]
@@ -183,6 +209,8 @@ class Launcher:
                 reader = GpuReader(self.kernel, frame, operands)
                 for position, (_, dtype) in enumerate(self._workspaces):
                     reader.memory[-1 - position] = Memory(Pointer(next(operands)), dtype)
+                for size in self._worked_out:
+                    reader.bind_size(size, next(operands))
                 reader.trip = frame.name(Num(next(operands))) if has_trips else 0
                 block = _position(frame, gpu.BlockIdOp, blocks)
                 body(reader, block, _position(frame, gpu.ThreadIdOp, threads))

@@ -8,11 +8,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensorc.dialects import dims, types
-from tensorc.dialects.dims import Dim
-from tensorc.dialects.num import Num
-from tensorc.lowering.emitting import word
+from tensorc.dialects import dims, num, types
+from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.num import Num, integer
+from tensorc.lowering.emitting import word_type
 from tensorc.lowering.gpu import staging
+from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader
 from tensorc.lowering.gpu.schedules import Schedule
 from tensorc.lowering.gpu.staging import Copiers, Operand
@@ -33,9 +34,15 @@ class Place:
     lane: Dim
 
     @staticmethod
-    def of(schedule: Schedule, thread: Dim) -> "Place":
+    def of(frame: GpuFrame, schedule: Schedule, thread: Dim) -> "Place":
         warps = (schedule.slices, schedule.warps_down, schedule.warps_across)
-        return Place(thread, *dims.delinearize(thread, (*warps, schedule.unit.target.warp_size)))
+        return Place(thread, *digits(frame, thread, (*warps, schedule.unit.target.warp_size)))
+
+
+def digits(frame: GpuFrame, number: Dim, shape: Shape) -> list[Dim]:
+    """A symbol for each digit of the index at a row-major position."""
+    pairs = zip(dims.delinearize(number, shape), shape, strict=True)
+    return [0 if size == 1 else frame.name(digit, size) for digit, size in pairs]
 
 
 def unit_corners(schedule: Schedule) -> list[tuple[int, int]]:
@@ -82,7 +89,10 @@ class MainLoop:
             lands += [self._fetch(side, step, step) for side in (0, 1)]
             staging.commit(frame)
         self._arrive(lands)
-        state = [word(0), *(self._load(0, 0) if self._unit.loads_ahead else [])]
+        state = [
+            num.constant(0, integer(32)),
+            *(self._load(0, 0) if self._unit.loads_ahead else []),
+        ]
 
         period = max(SUM_TERMS * schedule.slices // schedule.depth, 1)
         is_long = not dims.is_nonnegative(2 * period - most_steps)
@@ -116,19 +126,30 @@ class MainLoop:
         return carried[:count], carried[count:]
 
     def _step(self, step: Dim, totals: list[Num], slot: Num, fragments: list[Num]) -> list[Num]:
-        frame, stages, last = self._frame, self._schedule.stages, self._parts - 1
+        frame, stages = self._frame, self._schedule.stages
         next_slot = slot.equals(stages - 1).select(0, slot + 1)
         freed_slot = slot.equals(0).select(stages - 1, slot - 1)
-        current, following, freed = (frame.name(x, stages) for x in (slot, next_slot, freed_slot))
-        lands = [self._fetch(side, step + stages - 1, freed) for side in (0, 1)]
-        staging.commit(frame)
+        current, following, freed = (
+            frame.name(x.convert("arith.extui", word_type()), stages)
+            for x in (slot, next_slot, freed_slot)
+        )
+
+        def fetch() -> list[Callable[[], None]]:
+            lands = [self._fetch(side, step + stages - 1, freed) for side in (0, 1)]
+            staging.commit(frame)
+            return lands
+
         if not self._unit.loads_ahead:
+            lands = fetch()
             for part in range(self._parts):
                 totals = self._multiply(self._load(current, part), totals)
             self._arrive(lands)
             return [*totals, next_slot]
-        for part in range(last):
-            ahead = self._load(current, part + 1)
+        # ptxas keeps accesses to shared memory in order, so the fragments go before the copies.
+        lands = fetch() if self._parts == 1 else []
+        for part in range(1, self._parts):
+            ahead = self._load(current, part)
+            lands = lands or fetch()
             totals, fragments = self._multiply(fragments, totals), ahead
         # The last part is in registers, and keeps the unit busy while the next step's first loads.
         self._arrive(lands)

@@ -3,8 +3,9 @@
 from mlir import ir
 
 from tensorc.dialects import dims, traversal, types
-from tensorc.dialects.dims import Dim
+from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
+from tensorc.lowering.gpu.kernel import dividing
 from tensorc.lowering.gpu.launch import GpuReader, Launcher
 from tensorc.lowering.gpu.staging import Location, Operand
 from tensorc.lowering.kernels.folds import Fold
@@ -24,6 +25,7 @@ class Product(ProductLoops):
     def __init__(self, launcher: Launcher, fold: Fold, left: Side, right: Side) -> None:
         super().__init__(launcher.kernel, fold, left, right)
         self._kernel = kernel = launcher.kernel
+        self.sizes = (self.batch, self.rows, self.columns, self.depth)
         sources = [types.dtype_of(_uncast(side.factor).type) for side in (left, right)]
         is_narrow = sources[0] == sources[1] and types.accumulator(sources[0]) == self.dtype
         self.operand_dtype = sources[0] if is_narrow else self.dtype
@@ -44,6 +46,12 @@ class Product(ProductLoops):
 
         self.is_left_depth_last = not runs_along(_ROWS, _DEPTH, reads(left))
         self.is_right_depth_last = not runs_along(_COLUMNS, _DEPTH, reads(right))
+        lines = (
+            self.shapes[_DEPTH if self.is_left_depth_last else _ROWS],
+            self.shapes[_DEPTH if self.is_right_depth_last else _COLUMNS],
+        )
+        lanes = kernel.target.vector_bytes // self.operand_dtype.itemsize
+        self.has_odd_lines = any(dividing(lanes, _last_size(shape)) < lanes for shape in lines)
         touched = launcher.probe(lambda r: r.write_total(fold, point(), fold.identity(None)))
         self.is_output_turned = runs_along(_ROWS, _COLUMNS, touched[-1:])
 
@@ -76,6 +84,10 @@ class Product(ProductLoops):
         if not (is_unchanged and types.is_tensor(operand.type)):
             return None
         return self._kernel.locate(operand, generic.index(side.position, loops))
+
+
+def _last_size(shape: Shape) -> Dim:
+    return next((size for size in reversed(shape) if size != 1), 1)
 
 
 def _uncast(value: ir.Value) -> ir.Value:

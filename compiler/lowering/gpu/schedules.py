@@ -5,6 +5,7 @@ cheapest. Its constants come from the vendors' data sheets, and have not been tu
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorc.dialects import dims
@@ -14,14 +15,19 @@ from tensorc.lowering.gpu.kernel import power_of_two
 from tensorc.lowering.gpu.products import Product
 from tensorc.lowering.gpu.tiles import BANK_BYTES
 from tensorc.lowering.gpu.units import Unit
+from tensorc.lowering.kernels.kernel import estimate
 
 TILES = (
     *((128, 256), (128, 128), (128, 64), (64, 128), (64, 64)),
     *((128, 32), (32, 64), (64, 32), (32, 32), (64, 16), (16, 64), (32, 16), (16, 32), (16, 16)),
 )
+UNALIGNED_TILE = (64, 64)
+"""The largest that leaves registers for copying element by element."""
 SAMPLE_SIZES = (16, 256, 4096)
 """Dynamic sizes get the best schedule for each of these."""
 MOST_WARPS, MOST_STAGES = 8, 4
+SHORTEST_LINE_BYTES = 64
+"""Of an operand's row in one step. Less would waste part of what memory delivers."""
 SPLIT_WARP_TILE = 32 * 32
 """Below this many totals, further warps take slices of the depth instead."""
 
@@ -119,17 +125,18 @@ class _Sizes:
         steps = dims.ceil_divide(dims.ceil_divide(self.depth, schedule.depth), pieces)
         writing = schedule.rows * schedule.columns * 4 // CACHE_BYTES_PER_CYCLE
         block = steps * schedule.step_cycles + writing + BLOCK_CYCLES
-        return waves * block + dims.minimum(pieces - 1, 1) * LAUNCH_CYCLES
+        joining = dims.minimum(pieces - 1, 1) * (LAUNCH_CYCLES + writing) + pieces * STEP_CYCLES
+        return waves * block + joining
 
 
 def choose_plans(product: Product, unit: Unit) -> list[Plan]:
-    extents = (product.batch, product.rows, product.columns, product.depth)
-    sizes = _Sizes(*extents)
+    sizes = _Sizes(*product.sizes)
     if unit.target.tile is not None:
         schedule = _requested(unit, unit.target.tile)
         return [Plan(schedule, sizes.pieces(schedule), 1)]
-    samples = (_Sizes(*(_sampled(extent, n) for extent in extents)) for n in SAMPLE_SIZES)
-    schedules = list(dict.fromkeys(_best(unit, sample) for sample in dict.fromkeys(samples)))
+    samples = (_Sizes(*(_sampled(size, n) for size in product.sizes)) for n in SAMPLE_SIZES)
+    tiles = TILES[TILES.index(UNALIGNED_TILE) :] if product.has_odd_lines else TILES
+    schedules = list(dict.fromkeys(_best(unit, x, tiles) for x in dict.fromkeys(samples)))
     costs = [sizes.cycles(schedule) for schedule in schedules]
     plans = []
     for n, schedule in enumerate(schedules):
@@ -140,27 +147,31 @@ def choose_plans(product: Product, unit: Unit) -> list[Plan]:
     return plans
 
 
+def unaligned_schedule(product: Product, unit: Unit) -> Schedule:
+    """For dynamic sizes and offsets that turn out to allow no whole vectors."""
+    return _best(unit, _Sizes(1, 1, 1, estimate(product.depth)), [UNALIGNED_TILE])
+
+
 def _sampled(extent: Dim, size: int) -> int:
     found = dims.substitute(extent, dict.fromkeys(dims.symbols(extent), size))
     assert isinstance(found, int)
     return max(found, 1)
 
 
-def _best(unit: Unit, sizes: _Sizes) -> Schedule:
+def _best(unit: Unit, sizes: _Sizes, tiles: Sequence[tuple[int, int]]) -> Schedule:
     assert isinstance(sizes.depth, int)
-    schedules = [_for_tile(unit, rows, columns, sizes.depth) for rows, columns in TILES]
+    schedules = [_for_tile(unit, rows, columns, sizes.depth) for rows, columns in tiles]
     return min(filter(None, schedules), key=lambda x: _sampled(sizes.cycles(x), 1))
 
 
 def _for_tile(unit: Unit, rows: int, columns: int, whole_depth: int) -> Schedule | None:
     target = unit.target
-    # On AMD a step waits in registers, and two blocks should fit in a processor's memory.
-    most_bytes = target.shared_bytes // MOST_STAGES
-    depth = max(unit.depth, 8)
-    while (rows + columns) * 2 * depth * unit.dtype.itemsize <= most_bytes:
+    depth = max(unit.depth, power_of_two(whole_depth, SHORTEST_LINE_BYTES // unit.dtype.itemsize))
+    while (rows + columns) * 2 * depth * unit.dtype.itemsize <= target.shared_bytes // MOST_STAGES:
         if -whole_depth % (2 * depth) > whole_depth // 8:
             break
         depth *= 2
+    # On AMD the step in flight waits in registers.
     stages = min(-(-whole_depth // depth) + 1, MOST_STAGES) if target.is_nvidia else 2
     found = _arranged(unit, rows, columns, depth, stages)
     return found if isinstance(found, Schedule) else None

@@ -99,6 +99,7 @@ def commit(frame: GpuFrame) -> None:
     """End a group of copies."""
     if frame.target.is_nvidia:
         ir.Operation.create("nvvm.cp.async.commit.group")
+    _keep_order(frame)
 
 
 def wait(frame: GpuFrame, pending: int) -> None:
@@ -106,6 +107,13 @@ def wait(frame: GpuFrame, pending: int) -> None:
     if frame.target.is_nvidia:
         count = ir.IntegerAttr.get(integer(32), pending)
         ir.Operation.create("nvvm.cp.async.wait.group", attributes={"n": count})
+
+
+def _keep_order(frame: GpuFrame) -> None:
+    """LLVM's scheduler for AMD would save registers by moving each load down to its store."""
+    if not frame.target.is_nvidia:
+        nothing_crosses = ir.IntegerAttr.get(integer(32), 0)
+        ir.Operation.create("rocdl.sched.barrier", attributes={"mask": nothing_crosses})
 
 
 class _Copy:
@@ -162,6 +170,7 @@ class _Copy:
                 stores.append((exists, functools.partial(self._store, *corner, loaded)))
 
         def land() -> None:
+            _keep_order(frame)
             for exists, store in stores:
                 frame.when_positive(exists, store)
 
@@ -213,7 +222,10 @@ class _Copy:
         """None if it always is."""
         claims: list[tuple[Dim, Dim]] = [(0, is_wanted)]
         if self._line_limit is not None:
-            claims.append((line, self._line_limit - self._first_line))
+            room = self._line_limit - self._first_line
+            claims = [
+                (line, room if is_wanted == 1 else dims.minimum(room, is_wanted * self._lines))
+            ]
         if self._position_limit is not None:
             claims.append((position, self._position_limit - self._first_position))
         is_below, most = self._frame.is_below, max(self._lines, self._length)

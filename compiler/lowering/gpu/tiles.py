@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from mlir.dialects import vector
 
-from tensorc.dialects import num
+from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
@@ -47,6 +47,8 @@ class Tile:
     depth: int
     depth_last: bool
     swizzle: Swizzle
+    _places: dict[tuple[Dim, Dim], tuple[Dim, Dim, Dim]] = dataclasses.field(default_factory=dict)
+    """Dividing a `Dim` is slow, and a thread's accesses differ mostly by constants."""
 
     def slot(self, number: Dim) -> Tile:
         """The tile at that place in an array of them, of which this is the first."""
@@ -54,16 +56,22 @@ class Tile:
         return dataclasses.replace(self, memory=memory)
 
     def pointer(self, outer: Dim, depth: Dim) -> Pointer:
-        frame, swizzle = self.frame, self.swizzle
+        frame, swizzle, window = self.frame, self.swizzle, self.swizzle.span * self._chunk
         line, position = (outer, depth) if self.depth_last else (depth, outer)
-        address = line * (self.depth if self.depth_last else self.outer) + position
-        if swizzle.span > 1:
-            window = swizzle.span * self._chunk
-            key = line // swizzle.period % swizzle.span * self._chunk
-            # Whole windows stay outside the XOR, where they can become an immediate offset.
-            moved = frame.index(address % window) ^ frame.index(key)
-            address = address // window * window + frame.name(moved, window)
-        return frame.at(self.memory, address).pointer
+        length = self.depth if self.depth_last else self.outer
+        if swizzle.span == 1:
+            return frame.at(self.memory, line * length + position).pointer
+        # Whole windows stay outside the XOR, where they can become an immediate offset.
+        lines = _whole_part(line, swizzle.span * swizzle.period)
+        positions = _whole_part(position, window)
+        line, position = line - lines, position - positions
+        if (line, position) not in self._places:
+            address = line * length + position
+            windows, key = address // window * window, line // swizzle.period % swizzle.span
+            self._places[line, position] = (windows, address - windows, key * self._chunk)
+        windows, inside, key = self._places[line, position]
+        moved = frame.name(frame.index(inside) ^ frame.index(key), window)
+        return frame.at(self.memory, windows + moved + lines * length + positions).pointer
 
     def load(self, outer: Dim, depth: Dim, count: int) -> Num:
         """A vector of `count` elements along a line, from a multiple of `count` on."""
@@ -91,6 +99,11 @@ class Tile:
         if self.depth_last:
             return [self.pointer(outer, depth + step) for step in steps]
         return [self.pointer(outer + step, depth) for step in steps]
+
+
+def _whole_part(place: Dim, unit: int) -> int:
+    """The multiples of `unit` in its constant term."""
+    return dims.terms(place).get((), 0) // unit * unit
 
 
 def picked(value: Num, lanes: Iterable[int]) -> Num:
