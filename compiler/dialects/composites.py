@@ -183,6 +183,15 @@ def along_axis(b: Builder, index: Value, axis: int) -> list[Value]:
     return [index if n == axis else positions(b, index, n) for n in range(b.rank(index))]
 
 
+def accumulate_at(
+    b: Builder, x: Value, parts: Value, indices: Sequence[Value], axis: int, combiner: str
+) -> Value:
+    """`Builder.scatter`. A sum or product of halves is left in float32, for the caller to round."""
+    if combiner in ("add", "mul"):
+        x, parts = widen(b, x), widen(b, parts)
+    return b.scatter(x, parts, indices, axis, combiner)
+
+
 def wrapped_position(b: Builder, position: Dim, size: Dim) -> Dim:
     """One Python-style index as a position in [0, size), or `InputError`."""
     if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:

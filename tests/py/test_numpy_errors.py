@@ -219,13 +219,13 @@ def test_refusal_names_the_line(function):
 
 def test_unsupported_functions_are_listed_together():
     def f(x):
-        values = np.linalg.inv(np.outer(x, np.sort(x)))
-        return np.median(values @ x) + x.argsort()[0]
+        values = np.linalg.inv(np.outer(x, np.sinc(x)))
+        return np.median(values @ x) + x.searchsorted(0)
 
     with pytest.raises(tc.CompileError) as caught:
         Interpreted(f, floats(3))
     listed = re.findall(r"([\w.]+) \(.+?:\d+:\d+\)", str(caught.value))
-    assert listed == ["np.sort", "np.linalg.inv", "np.median", "ndarray.argsort"]
+    assert listed == ["np.sinc", "np.linalg.inv", "np.median", "ndarray.searchsorted"]
 
 
 def test_any_function_runs_on_known_values():

@@ -290,16 +290,16 @@ def test_a_damaged_file_is_a_compile_error(tmp_path):
 
 def test_unsupported_ops_are_listed_together():
     def forward(x, i):
-        ordered = x.sort().values
-        spread = x.scatter(0, i, x)
-        placed = x.index_put((i,), x)
-        return ordered + spread + placed + torch.rand(3)
+        middle = x.median()
+        counted = x.histc(3)
+        placed = x.index_put((i >= 0,), x)
+        return middle + counted + placed + torch.rand(3)
 
     with pytest.raises(tc.CompileError) as caught:
         tc.trace(as_module(forward), random(3), torch.arange(3))
     lines = str(caught.value).splitlines()
     for offset, (line, op) in enumerate(
-        zip(lines, ["sort", "scatter", "index_put", "rand"], strict=True), 1
+        zip(lines, ["median", "histc", "index_put", "rand"], strict=True), 1
     ):
         assert line.startswith(line_of(forward, offset)) and f"aten.{op}" in line
 
@@ -312,8 +312,8 @@ def multiplies_wrongly(x):
     return x @ x[:2]
 
 
-def assigns_by_index(x):
-    return x.index_put((x.long(),), x)
+def assigns_many_by_mask(x):
+    return x.index_put((x == x,), x)
 
 
 def indexes_by_mask(x):
@@ -333,7 +333,7 @@ def goes_complex(x):
     [
         (branches_on_data, "torch.cond"),
         (multiplies_wrongly, "torch.export failed"),
-        (assigns_by_index, "scatter"),
+        (assigns_many_by_mask, "masked_scatter"),
         (indexes_by_mask, "depends on the data"),
         (blends_bytes, "of integers"),
         (goes_complex, "complex"),

@@ -14,6 +14,7 @@ from tensorc.frontends.numpy import (  # noqa: F401
     python_functions,
     reductions,
     shaping,
+    sorting,
 )
 from tensorc.frontends.numpy.control import cond, fori_loop, scan, while_loop
 from tensorc.frontends.numpy.tracing import trace

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import composites, dims
+from tensorc.dialects import composites, dims, types
 from tensorc.dialects.builder import Value
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.ops.movement import OUT_OF_RANGE
@@ -237,50 +237,75 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     elif not any(map(operands.is_traced, dispatch.leaves((array, key, value)))):
         dispatch.fold(operator.setitem, (array, key, value), {})
     else:
-        _scatter(index, value)
+        target, picks, parts = _scattered(index, value, index.view.dtype)
+        target.write(b.scatter(target.emit(), parts, picks, index.position))
 
 
-def _scatter(index: _Index, value: Any, ufunc: np.ufunc | None = None) -> None:
-    """Updates one pick after another, so that the last of equal indices wins, as in NumPy."""
+def _scattered(index: _Index, value: Any, dtype: DType) -> tuple[Array, list[Value], Value]:
+    """The view, the checked indices and the parts, as `tc.scatter` takes them."""
+    b, first = session.builder(), index.position
+    target = index.view.viewed(index.view.layout.transposed(_gathering_order(index)))
+    shape, end = target.form.shape, first + len(index.picks)
+    pairs = zip(index.picks.values(), shape[first:end], strict=True)
+    picks = b.broadcast_together([composites.checked_index(b, x.emit(), n) for x, n in pairs])
+    picked = (*shape[:first], *b.shape(picks[0]), *shape[end:])
+    return target, picks, emitted(_assigned(value, picked, dtype, is_basic=False))
+
+
+_COMBINERS: dict[np.ufunc, str] = {
+    np.add: "add",
+    np.subtract: "add",
+    np.multiply: "mul",
+    np.maximum: "max",
+    np.minimum: "min",
+}
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, operand: Any) -> None:
+    b, index = session.builder(), _resolve(operands.as_array(a), indices)
+    if not index.picks:
+        ufuncs.apply(ufunc, index.view, operand, out=index.view, casting="unsafe")
+        return
+    operand = operands.as_array(operand)
+    target, picks, parts = _scattered(index, operand, operand.dtype)
+    dtype = _combining_dtype(ufunc, target.dtype, operand)
+    if dtype is None:
+        target.write(_one_at_a_time(ufunc, target.emit(), parts, picks, index.position))
+        return
+    x, parts = b.cast(target.emit(), dtype), b.cast(parts, dtype)
+    parts = b.apply("neg", parts) if ufunc is np.subtract else parts
+    combined = composites.accumulate_at(b, x, parts, picks, index.position, _COMBINERS[ufunc])
+    target.write(b.cast(combined, target.dtype))
+
+
+def _combining_dtype(ufunc: np.ufunc, dtype: DType, operand: Array) -> DType | None:
+    """NumPy computes each step in a common type, and casts it back. One in which we need not."""
+    common = ufunc.resolve_dtypes((dtype, operand.dtype, None))[2]
+    wraps_alike = common.kind in "iu" and dtype.kind in "iu" and _COMBINERS[ufunc] in ("add", "mul")
+    if common == dtype or wraps_alike:
+        return dtype
+    if not types.is_float(dtype):
+        return None
+    with np.errstate(over="ignore"):
+        fits = operand.is_known and (operand.known().astype(dtype) == operand.known()).all()
+    return dtype if fits else common
+
+
+def _one_at_a_time(ufunc: np.ufunc, x: Value, parts: Value, picks: list[Value], axis: int) -> Value:
     b = session.builder()
-    others = [axis for axis in range(index.view.ndim) if axis not in index.picks]
-    target = index.view.viewed(index.view.layout.transposed([*index.picks, *others]))
-    sizes, rest = target.form.shape[: len(index.picks)], target.form.shape[len(index.picks) :]
-    picks = b.broadcast_together([pick.emit() for pick in index.picks.values()])
-    layout, before = b.shape(picks[0]), index.position
-    count = dims.product(layout)
-    picks = [
-        b.reshape(composites.checked_index(b, pick, size), [count])
-        for pick, size in zip(picks, sizes, strict=True)
-    ]
-    dtype = target.dtype if ufunc is None else operands.as_array(value).dtype
-    parts = emitted(_assigned(value, (*rest[:before], *layout, *rest[before:]), dtype, False))
-    middle = range(before, before + len(layout))
-    parts = b.transpose(parts, [*middle, *(n for n in range(b.rank(parts)) if n not in middle)])
-    parts = b.reshape(parts, (count, *rest))
+    count, after = b.type(picks[0]).size, axis + b.rank(picks[0])
+    parts = b.reshape(parts, (*b.shape(parts)[:axis], count, *b.shape(parts)[after:]))
 
     def step(n: Dim, carried: list[Value]) -> list[Value]:
-        starts = [b.dim(b.reshape(b.narrow(pick, 0, n, 1), ())) for pick in picks]
-        starts += [0] * len(rest)
-        part = b.reshape(b.narrow(parts, 0, n, 1), (*[1] * len(picks), *rest))
-        if ufunc is not None:
-            old = b.slice(carried[0], starts, b.shape(part))
-            combined = ufuncs.apply(ufunc, operands.result(old), operands.result(part))
-            part = operands.tensor(combined, target.dtype)
-        return [b.update(carried[0], part, starts)]
+        place = [b.narrow(b.reshape(pick, [count]), 0, n, 1) for pick in picks]
+        pair = b.gather(carried[0], place, axis), b.narrow(parts, axis, n, 1)
+        new = operands.tensor(ufuncs.apply(ufunc, *map(operands.result, pair)), b.dtype(x))
+        return [b.scatter(carried[0], new, place, axis)]
 
-    target.write(b.for_loop(0, count, 1, [target.emit()], step)[0])
+    return b.for_loop(0, count, 1, [x], step)[0]
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
-    index = _resolve(operands.as_array(a), indices)
-    if index.picks:
-        _scatter(index, b, ufunc)
-    else:
-        ufuncs.apply(ufunc, index.view, b, out=index.view, casting="unsafe")
-
-
-for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
+for _ufunc in _COMBINERS:
     implements(_ufunc.at, folds=False)(functools.partial(_at, _ufunc))
 
 

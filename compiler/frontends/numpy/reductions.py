@@ -84,6 +84,24 @@ def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> An
     return _accumulate(ufunc, a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype)
 
 
+def _running_past_nan(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = as_array(a)
+    return _running(ufunc, np.where(np.isnan(a), a.dtype.type(ufunc.identity), a), axis, dtype)
+
+
+def _cumulative(
+    ufunc: np.ufunc, x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    b, x = session.builder(), as_array(x)
+    if axis is None and x.ndim > 1:
+        raise ValueError("for an array of more than one dimension, axis is required")
+    totals = _running(ufunc, x, axis, dtype)
+    if not include_initial:
+        return totals
+    low = [int(n == axis_argument(axis or 0, totals.ndim)) for n in range(totals.ndim)]
+    return operands.new_array(b.pad(totals.emit(), low, [0] * len(low), int(ufunc is np.multiply)))
+
+
 for _ufunc in _COMBINERS:
     implements(_ufunc.reduce)(functools.partial(_reduce, _ufunc))
     implements(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
@@ -95,6 +113,11 @@ implements(np.any)(functools.partial(_extreme, np.logical_or))
 implements(np.all)(functools.partial(_extreme, np.logical_and))
 implements(np.cumsum)(functools.partial(_running, np.add))
 implements(np.cumprod)(functools.partial(_running, np.multiply))
+implements(np.nancumsum)(functools.partial(_running_past_nan, np.add))
+implements(np.nancumprod)(functools.partial(_running_past_nan, np.multiply))
+if hasattr(np, "cumulative_sum"):  # From NumPy 2.1.
+    implements(np.cumulative_sum)(functools.partial(_cumulative, np.add))
+    implements(np.cumulative_prod)(functools.partial(_cumulative, np.multiply))
 
 
 def _position(combiner: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

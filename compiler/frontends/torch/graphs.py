@@ -25,6 +25,7 @@ from tensorc.frontends.torch import (  # noqa: F401 - importing ops_* fills the 
     ops_movement,
     ops_pointwise,
     ops_reductions,
+    ops_scattering,
     ops_windows,
     scalars,
     tensors,

@@ -13,16 +13,15 @@ from torch.fx import Node
 from tensorc.dialects.diagnostics import CompileError, LocatedError, describe_location
 from tensorc.frontends.torch import calls, graphs, locations, tensors
 
-_NO_SCATTER = "there is no scatter; use torch.where, or assign to a slice or one value to a mask"
-_NO_SORT = "there is no sort; max, argmax and their kin are supported"
+_ONE_MASK = "a mask alone takes one value; use torch.where, masked_scatter or integer indices"
+_BY_SORT = "write it with sort or topk"
 _DATA_SIZED = "the size of its result depends on the data; keep the size and use torch.where"
 _NO_RANDOM = "compiled programs draw no random numbers; pass them as an input"
 _OTHERWISE = "write it with other ops, or compute it outside the module"
 
 _HINTS = {
-    **dict.fromkeys(["scatter", "index_add", "index_copy", "index_reduce", "put"], _NO_SCATTER),
-    **dict.fromkeys(["sort", "topk", "kthvalue", "median", "unique"], _NO_SORT),
-    **dict.fromkeys(["nonzero", "masked_select"], _DATA_SIZED),
+    **dict.fromkeys(["kthvalue", "median"], _BY_SORT),
+    **dict.fromkeys(["nonzero", "masked_select", "unique"], _DATA_SIZED),
     **dict.fromkeys(["rand", "bernoulli", "normal", "uniform", "multinomial"], _NO_RANDOM),
 }
 """By a word in the op's name."""
@@ -49,14 +48,16 @@ def _obstacle(node: Node) -> str | None:
         return None
     indices = {n: x.meta["val"] for n, x in enumerate(given["indices"]) if x is not None}
     masks = [axis for axis, index in indices.items() if index.dtype in (torch.bool, torch.uint8)]
+    if not masks:
+        return None
     if "values" not in given:
-        return f"{name} by a mask is not supported: {_DATA_SIZED}" if masks else None
+        return f"{name} by a mask is not supported: {_DATA_SIZED}"
     if len(indices) == len(masks) == 1:
         untouched = given["x"].meta["val"].ndim - masks[0] - indices[masks[0]].ndim
         shape = given["values"].meta["val"].shape
         if all(isinstance(n, int) and n == 1 for n in shape[: max(len(shape) - untouched, 0)]):
             return None
-    return f"{name} is not supported: {_NO_SCATTER}"
+    return f"{name} is not supported in this form: {_ONE_MASK}"
 
 
 def refuse_modes(nodes: Sequence[Node]) -> None:

@@ -6,7 +6,6 @@ from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.types import BOOL
 from tensorc.frontends.torch.calls import Call, converts
 
 
@@ -45,22 +44,8 @@ def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
         if other != axis:
             message = "gather's index has size {} where the tensor has {}"
             b.require_nonnegative(size - count, message, count, size)
-    indices = [composites.positions(b, index, other) for other in range(b.rank(x))]
-    indices[axis] = composites.checked_index(b, index, b.shape(x)[axis], wrap=False)
-    return b.reshape(b.gather(x, indices), shape)
-
-
-@converts("index_put", "_unsafe_index_put")
-def _index_put(
-    c: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
-) -> Value:
-    """One value through one mask. `limits` has refused the other forms."""
-    b, shape = c.b, c.b.shape(values)
-    [(axis, mask)] = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    untouched = b.rank(x) - axis - b.rank(mask)
-    mask = b.reshape(c.tensor(mask, BOOL), (*b.shape(mask), *[1] * untouched))
-    values = b.reshape(c.tensor(values), shape[max(len(shape) - untouched, 0) :])
-    return b.select(mask, b.add(x, values) if accumulate else values, x)
+    index = composites.checked_index(b, index, b.shape(x)[axis], wrap=False)
+    return b.reshape(composites.take_along(b, x, index, axis), shape)
 
 
 def _column_minus_row(b: Builder, x: Value) -> Value:

@@ -52,6 +52,15 @@ def _extremes(combiner: str) -> None:
         kept = [1 if n in axes else size for n, size in enumerate(shape)]
         return b.reshape(found, kept) if keepdim else found
 
+    @converts(f"cum{combiner}")
+    def running(c: Call, x: Value, dim: int) -> tuple[Value, Value]:
+        b, axis = c.b, c.axis(x, dim)
+        if not b.rank(x):
+            return x, b.constant(0, I64)
+        values = b.scan(combiner, x, axis)
+        hit = b.apply("or", b.apply("eq", x, values), composites.is_nan(b, x))
+        return values, b.scan("max", b.select(hit, composites.positions(b, x, axis), 0), axis)
+
     @converts(f"{combiner}.dim")
     def both(c: Call, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
         return value(c, x, dim, keepdim), position(c, x, dim, keepdim)
