@@ -6,7 +6,6 @@ import gc
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from tensorc.lowering import toolchain
 from tensorc.runtime import ArtifactError, DeviceError, InputError, Program, load
 from tensorc.runtime.artifact import Artifact, code_name
 
-SUPPORT = Path(__file__).parents[2] / "compiler/lowering/support"
 CUDA, ROCM = "cuda:sm_80", "rocm:gfx942"
 NAMES = {
     "launch": {CUDA: "cuLaunchKernel", ROCM: "hipModuleLaunchKernel"},
@@ -223,17 +221,17 @@ def test_sizes_past_the_limits(target):
 
 
 @pytest.mark.parametrize(("target", "most"), [(CUDA, 2**31 - 1), (ROCM, 2**24 - 1)])
-def test_a_grid_past_the_vendors_limit(target, most, tmp_path):
+def test_a_grid_past_the_vendors_limit(target, most):
     artifact = compiled(iterate, target)._artifact
     [entry], [variant] = artifact.manifest.entry_points, artifact.manifest.variants
-    (tmp_path / "host.c").write_text(f"""
-#include "{SUPPORT}/abi.h"
+    source = f"""#include "abi.h"
 int64_t {entry.symbol}(tc_context *context, int64_t *tensors) {{
   tc_grid grid = {{.blocks = *(int64_t *)tensors[3], .threads = 256}};
   return context->device->launch_grid(context, &grid);
-}}""")
-    toolchain.zig(tmp_path, "cc", "-O1", "-fno-stack-protector", "-fPIC", "-c", "host.c")
-    host = {code_name(variant): toolchain.link(tmp_path, tmp_path / "host.o")}
+}}"""
+    files = toolchain.package_files("tensorc.lowering", "support") | {"host.c": source.encode()}
+    code = toolchain.compile_c(files, ["host.c"], variant.machine, ["-mcpu=baseline"])
+    host = {code_name(variant): toolchain.link([code])}
     changed = Artifact.assemble(artifact.manifest, artifact.libraries | host, None)
     program = Program(changed, driver=emulator.stand_in(target).path)
     with pytest.raises(DeviceError, match=f"too large: .* at most {most} blocks, not {most + 1}"):
