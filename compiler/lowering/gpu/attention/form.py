@@ -10,7 +10,7 @@ from tensorc.dialects import dims, nodes, traversal
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
 from tensorc.dialects.ops.contractions import SCORES
-from tensorc.lowering.gpu.kernel import GpuKernel
+from tensorc.lowering.gpu.kernel import GpuKernel, dividing
 from tensorc.lowering.gpu.launch import GpuReader
 from tensorc.lowering.kernels.folds import Fold
 from tensorc.lowering.kernels.nests import Axes
@@ -33,6 +33,9 @@ class Attention:
         self.dtype, self.wide = kernel.shapes.dtype(self.q), self._mixing.dtype
         *batch, self.queries, self.depth = kernel.shape(self.q)
         self.keys, self.width = kernel.shape(self.v)[-2:]
+        most = kernel.target.vector_bytes // self.dtype.itemsize
+        self.lanes = dividing(most, self.width) if isinstance(self.width, int) else 1
+        """Of the vectors that a row of values, or of the result, is cut into."""
         self._batch = tuple(batch)
         self.group = self._sharing_heads()
         self.heads = dims.product(batch) // self.group

@@ -9,12 +9,13 @@ from tensorc.dialects.dims import Dim
 from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.attention.partials import Partials
 from tensorc.lowering.gpu.frame import SHARED_ALIGNMENT
-from tensorc.lowering.gpu.units import FmaUnit, Unit, choose_unit
+from tensorc.lowering.gpu.units import FmaUnit, Unit, WmmaUnit, choose_unit
 
 WARPS = 4
 DYNAMIC_WIDTH = 64
 """The part of a head that is taken at a time, if only run time knows its width."""
 WIDEST = 256
+QUERY_REGISTERS = 32
 PIECE_KEYS = 128
 """The fewest that are worth a block of their own, and a second launch."""
 MAX_PIECES = 64
@@ -62,6 +63,14 @@ class Schedule:
         count = self.warp_rows * (self.warp_keys + self.width) // self.unit.target.warp_size
         return count * self.unit.wide.itemsize // 4
 
+    @property
+    def holds_queries(self) -> bool:
+        """Whether a warp's queries are few enough to stay in its registers."""
+        unit = self.unit
+        copies = 2 if isinstance(unit, WmmaUnit) else 1
+        size = copies * self.warp_rows * self.depth * unit.dtype.itemsize
+        return unit.chains and size <= 4 * QUERY_REGISTERS * unit.target.warp_size
+
     def grid(self, attention: Attention) -> tuple[Dim, Dim, Dim]:
         """Heads, blocks of rows, and blocks of columns."""
         rows, width = attention.rows, attention.width
@@ -87,7 +96,7 @@ def choose_schedules(attention: Attention) -> list[tuple[Schedule, Dim]]:
         return [(_as_asked(attention, unit, *target.tile), 1)]
     *larger, smallest = _candidates(attention, unit)
     for schedule in larger:
-        fills = 4 * dims.product(schedule.grid(attention)) - 3 * target.processors
+        fills = 3 * dims.product(schedule.grid(attention)) - 2 * target.processors
         suits = dims.minimum(fills, attention.rows - schedule.rows // 2)
         if dims.is_nonnegative(suits - 1):
             return [(schedule, 1)]
@@ -98,10 +107,11 @@ def choose_schedules(attention: Attention) -> list[tuple[Schedule, Dim]]:
 
 def _candidates(attention: Attention, unit: Unit) -> list[Schedule]:
     """From the fastest on a full GPU to the one that makes the most blocks."""
-    shapes = [(unit, WARPS, 1, 64), (unit, WARPS // 2, 1, 32), (unit, 1, 1, 32)]
+    many = 32 if isinstance(unit, WmmaUnit) else 64
+    shapes = [(unit, WARPS, 1, many), (unit, WARPS // 2, 1, 32), (unit, 1, 1, 32)]
     # Loading a mask takes registers, and other warps to run meanwhile.
-    if attention.scale is not None:
-        shapes.insert(0, (unit, WARPS, 2, 64))
+    if attention.scale is not None and not isinstance(unit, WmmaUnit):
+        shapes.insert(0, (unit, WARPS, 2, many))
     if isinstance(unit, FmaUnit) and isinstance(attention.rows, int):
         shapes.append((FmaUnit(unit.target, unit.dtype, own_rows=1), 1, 1, 32))
     return [
@@ -148,11 +158,16 @@ def _fitted(attention: Attention, wish: Schedule) -> Schedule:
 
 def _register_budget(unit: Unit) -> int:
     """AMD's tiles pass through registers too, and so do the operands of plain multiply-adds."""
-    return 192 if unit.target.is_nvidia and unit.chains else 96
+    if unit.target.tile is not None:
+        return 192
+    return 176 if unit.target.is_nvidia and unit.chains else 96
 
 
 def _with_fewer_registers(s: Schedule) -> Schedule:
     unit = s.unit
+    trimmed = replace(s, warp_keys=_round_up(s.warp_keys * 3 // 4, unit.columns))
+    if unit.target.is_nvidia and trimmed.total_registers <= _register_budget(unit):
+        return trimmed
     if s.warp_rows > unit.rows:
         return replace(s, warp_rows=_halved(s.warp_rows, unit.rows))
     if s.warp_keys > max(unit.columns, s.width // 4):

@@ -41,7 +41,7 @@ class Partial:
 
 class Softmax:
     def __init__(self, attention: Attention, is_rounded: bool) -> None:
-        """With `is_rounded`, the weights will keep 11 bits or fewer, and the native exp2 will do."""
+        """With `is_rounded`, the weights keep 11 bits or fewer, so the native exp2 will do."""
         self._attention, self._is_rounded = attention, is_rounded
         scale = attention.scale
         self.takes_products = is_rounded and scale is not None and 2**-32 <= scale <= 1

@@ -10,22 +10,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorc.dialects import dims, num
+from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.num import Num, integer
+from tensorc.dialects.num import Num
 from tensorc.lowering import emitting
 from tensorc.lowering.gpu import staging
 from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.attention.schedule import Schedule
 from tensorc.lowering.gpu.attention.softmax import Partial, Softmax, maximum
 from tensorc.lowering.gpu.attention.warps import Fragments, Loader, Rows, Warp, flatten, regroup
+from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader
 from tensorc.lowering.gpu.staging import Copiers, Operand
-from tensorc.lowering.gpu.tiles import Tile, joined, scalars
+from tensorc.lowering.gpu.tiles import Tile
 from tensorc.lowering.kernels.frame import Span, fold_lanes
-
-QUERY_BYTES = 4096
-"""The most of a warp's queries that stay in its registers."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,10 @@ class Sweep:
         self._reader, self._frame, self._attention = reader, reader.frame, attention
         self._softmax, self._schedule, self._place = softmax, schedule, place
         frame, unit, head = reader.frame, schedule.unit, place.head
+        thread = _in_bits(frame, place.thread, schedule.threads)
         layout = (schedule.down, schedule.across, frame.target.warp_size)
-        down, self.part, lane = (
-            frame.name(digit, size)
-            for digit, size in zip(dims.delinearize(place.thread, layout), layout, strict=True)
-        )
+        down, self.part, lane = dims.delinearize(thread, layout)
+        self._copiers = Copiers(schedule.threads, thread)
         self.top, self._left = down * schedule.warp_rows, self.part * schedule.warp_keys
         self.warp = Warp(frame, unit, lane, schedule.warp_rows)
         self._tiles = dims.ceil_divide(attention.keys, schedule.keys)
@@ -66,6 +63,9 @@ class Sweep:
         self._q = operand(attention.q, lambda i, e: attention.at_row(head, i, e), rows, depth)
         self._k = operand(attention.k, lambda j, e: attention.at_key(head, j, e), keys, depth)
         self._v = operand(attention.v, lambda c, j: attention.at_key(head, j, c), width, keys)
+        if frame.target.is_nvidia and keys % schedule.keys == 0:
+            self._k = dataclasses.replace(self._k, outer=None)
+            self._v = dataclasses.replace(self._v, depth=None)
         tile, stages = functools.partial(unit.tile, frame), schedule.stages
         self._queries = tile(schedule.rows, schedule.depth, self._q.depth_last)
         self._keys = tile(schedule.keys, schedule.depth, self._k.depth_last, stages)
@@ -144,10 +144,14 @@ class Sweep:
     def _fetch(
         self, operand: Operand, tile: Tile, outer: Dim, depth: Dim, is_wanted: Dim = 1
     ) -> Callable[[], None]:
-        if dims.is_nonnegative(-is_wanted):
+        start = functools.partial(
+            staging.fetch, self._reader, operand, tile, self._copiers, outer, depth
+        )
+        # A branch keeps ptxas from spreading the addresses among the products, and then spilling.
+        if self._frame.target.is_nvidia or dims.is_nonnegative(-is_wanted):
+            self._frame.when_positive(is_wanted, lambda: start()())
             return lambda: None
-        copiers = Copiers(self._schedule.threads, self._place.thread)
-        return staging.fetch(self._reader, operand, tile, copiers, outer, depth, is_wanted)
+        return start(is_wanted)
 
     def _fetch_keys(self, number: Dim, span: Span) -> Callable[[], None]:
         tile, first = self._slot(self._keys, number, span), number * self._schedule.keys
@@ -171,13 +175,9 @@ class Sweep:
         )
 
     def _query_loader(self) -> Loader:
-        schedule, unit, load = (
-            self._schedule,
-            self._schedule.unit,
-            self._left_loader(self._queries, 0),
-        )
-        size = schedule.warp_rows * schedule.depth * unit.dtype.itemsize
-        if not (self._is_resident and unit.chains and size <= QUERY_BYTES):
+        schedule, unit = self._schedule, self._schedule.unit
+        load = self._left_loader(self._queries, 0)
+        if not (self._is_resident and schedule.holds_queries):
             return load
         self._await_oldest()
         held: dict[tuple[int, Dim], Num] = {
@@ -214,11 +214,9 @@ class Sweep:
 
     def _scores(self, products: Rows, number: Dim) -> Rows:
         """Only the tiles on the diagonal or at the end of the keys pay for hiding some."""
-        frame, attention = self._frame, self._attention
-        first = number * self._schedule.keys + self._left
-        end = first + self._schedule.warp_keys
-        overhang = 0 if attention.keys % self._schedule.keys == 0 else end - attention.keys
-        flat = flatten(products)
+        frame, attention, count = self._frame, self._attention, self._schedule.keys
+        first, flat = number * count, flatten(products)
+        overhang = 0 if attention.keys % count == 0 else first + count - attention.keys
 
         def instead(margin: Dim, change: Callable[[Rows, Dim], Rows]) -> list[Num]:
             rows = regroup(flat, len(products))
@@ -229,10 +227,11 @@ class Sweep:
             flat = instead(overhang, self._masked_at_edge)
         elif not self._softmax.takes_products:
             flat = [product * attention.scale for product in flat]
+        flat = instead(overhang, self._before_the_end)
         if attention.is_causal:
-            past_diagonal = end - 1 - attention.query_of(self._place.row + self.top)
-            overhang = past_diagonal if overhang == 0 else dims.maximum(overhang, past_diagonal)
-        return regroup(instead(overhang, self._hidden), len(products))
+            last = first + count - 1
+            flat = instead(last * attention.group - self._place.row, self._up_to_the_query)
+        return regroup(flat, len(products))
 
     def _real_rows(self) -> list[Dim]:
         """Those past the end repeat the last."""
@@ -243,7 +242,7 @@ class Sweep:
     def _masked(self, products: Rows, first: Dim) -> Rows:
         def score(row: Dim, column: Dim, run: Num) -> Num:
             with self._frame.vector(run.lanes or 1) as lane:
-                key = first + column + lane
+                key = first + self._left + column + lane
                 return self._attention.score(self._reader, self._place.head, row, key, run)
 
         return [
@@ -253,38 +252,41 @@ class Sweep:
 
     def _masked_at_edge(self, products: Rows, first: Dim) -> Rows:
         frame, count = self._frame, self._attention.keys
-        keys = [
-            frame.name(dims.minimum(first + column + lane, count - 1), count)
-            for column, run in self.warp.runs(products[0])
-            for lane in range(run.lanes or 1)
-        ]
-        score = functools.partial(self._attention.score, self._reader, self._place.head)
+        columns = [column for column, _ in self.warp.runs(products[0], 1)]
+        keys = {
+            n: frame.name(dims.minimum(first + self._left + n, count - 1), count) for n in columns
+        }
+
+        def score(row: Dim, column: Dim, product: Num) -> Num:
+            return self._attention.score(self._reader, self._place.head, row, keys[column], product)
+
         return [
-            self.warp.from_runs(
-                list(map(functools.partial(score, row), keys, flatten(list(map(scalars, vectors)))))
-            )
+            self.warp.from_runs([score(row, *run) for run in self.warp.runs(vectors, 1)])
             for row, vectors in zip(self._real_rows(), products, strict=True)
         ]
 
-    def _hidden(self, scores: Rows, first: Dim) -> Rows:
-        """With -inf for the keys that are past the end, or past the query."""
-        attention, warp = self._attention, self.warp
-        offsets = joined([_constant(column - warp.columns[0]) for column in warp.columns])
-        hidden = []
-        for row, vectors in zip(warp.rows, scores, strict=True):
-            end = attention.keys
-            if attention.is_causal:
-                end = dims.minimum(end, attention.query_of(self._place.row + self.top + row) + 1)
-            visible = self._frame.index(end - first - warp.columns[0])
-            visible = visible.apply("arith.maxsi", 0).apply("arith.minsi", self._schedule.keys)
-            visible = visible.convert("arith.trunci", integer(32))
-            hidden.append(
+    def _before_the_end(self, scores: Rows, first: Dim) -> Rows:
+        room, most = self._attention.keys - first, self._schedule.keys
+        return self._only(scores, lambda _, key: self._frame.is_below(key, room, most))
+
+    def _up_to_the_query(self, scores: Rows, first: Dim) -> Rows:
+        group, rows = self._attention.group, self._schedule.rows
+        room, most = self._place.row + rows - first * group, self._schedule.keys * group + rows
+        return self._only(
+            scores, lambda row, key: self._frame.is_below(key * group + rows - 1 - row, room, most)
+        )
+
+    def _only(self, scores: Rows, is_visible: Callable[[Dim, Dim], Num]) -> Rows:
+        """With -inf elsewhere. `is_visible` gets a row and a key within the block's tile."""
+        return [
+            self.warp.from_runs(
                 [
-                    (offsets + number * warp.unit.columns < visible).select(vector, -math.inf)
-                    for number, vector in enumerate(vectors)
+                    is_visible(self.top + row, self._left + column).select(score, -math.inf)
+                    for column, score in self.warp.runs(vectors, 1)
                 ]
             )
-        return hidden
+            for row, vectors in zip(self.warp.rows, scores, strict=True)
+        ]
 
     # Weights
 
@@ -337,6 +339,11 @@ def _fold_row(row: list[Num], combine: Callable[[Num, Num], Num]) -> Num:
     return fold_lanes(functools.reduce(combine, row), combine)
 
 
-def _constant(offset: Dim) -> Num:
-    assert isinstance(offset, int)
-    return num.constant(offset, integer(32))
+def _in_bits(frame: GpuFrame, value: Dim, size: int) -> Dim:
+    """With a symbol for each low bit, so that swizzled addresses need no division."""
+    count = (size & -size).bit_length() - 1
+    number = frame.index(value)
+    bits = [frame.name((number >> bit) & 1, 2) * 2**bit for bit in range(count)]
+    return sum(bits) + (
+        0 if size == 2**count else frame.name(number >> count, size >> count) * 2**count
+    )

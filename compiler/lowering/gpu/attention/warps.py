@@ -40,9 +40,9 @@ class Warp:
             for top in range(0, len(rows), count)
         ]
 
-    def runs(self, row: Sequence[Num]) -> list[tuple[Dim, Num]]:
+    def runs(self, row: Sequence[Num], run: int | None = None) -> list[tuple[Dim, Num]]:
         """A row's neighbouring elements, each group with its first column."""
-        run = self.unit.run
+        run = run or self.unit.run
         return [
             (
                 number * self.unit.columns + self.columns[first],
@@ -53,7 +53,6 @@ class Warp:
         ]
 
     def from_runs(self, runs: Sequence[Num]) -> list[Num]:
-        """Also from shorter runs than `runs` gave."""
         each, count = [x for run in runs for x in scalars(run)], len(self.columns)
         return [joined(each[first : first + count]) for first in range(0, len(each), count)]
 
