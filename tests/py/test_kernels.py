@@ -257,3 +257,33 @@ def test_a_long_run_of_kernels_is_not_inlined():
         program = Program(pipeline.build(model, pipeline.Options()))
         assert "noinline" in llvm.llvm_ir(model.module)
     np.testing.assert_array_equal(program(x)[0], wanted)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int8])
+@pytest.mark.parametrize("dynamic", [None, {0: {1: "m", 2: "n"}, 1: {1: "n", 2: "m"}}])
+def test_a_transposed_operand_in_patches(dtype, dynamic):
+    def inputs(m, n):
+        return [(normal(*shape) * 20).astype(dtype) for shape in [(3, m, n), (3, n, m)]]
+
+    def body(b, _, x, y):
+        return [b.add(x, b.transpose(y, [0, 2, 1])), b.transpose(x, [2, 0, 1])]
+
+    program = build_program(body, *inputs(141, 77), dynamic=dynamic)
+    for sizes in [(141, 77), *([(1, 1), (64, 128), (5, 200), (0, 9)] if dynamic else [])]:
+        x, y = inputs(*sizes)
+        for pair in zip(program(x, y), [x + y.swapaxes(1, 2), x.transpose(2, 0, 1)], strict=True):
+            np.testing.assert_array_equal(*pair, strict=True)
+
+
+@pytest.mark.parametrize("dynamic", [None, {0: {0: "b", 1: "m", 2: "n"}, 1: {0: "m"}}])
+def test_long_reductions_down_columns(dynamic):
+    def body(b, _, x, row):
+        return [b.reduce("max", x, [1]), b.apply("tanh", b.contract(row, x, "m,bmn->bn"))]
+
+    program = build_program(body, normal(2, 523, 4099), normal(523), dynamic=dynamic)
+    for shape in [(2, 523, 4099), *([(1, 1, 1), (3, 9000, 17)] if dynamic else [])]:
+        x, row = normal(*shape), normal(shape[1]) / 100
+        peaks, products = program(x, row)
+        np.testing.assert_array_equal(peaks, x.max(1))
+        assert_close(products, np.tanh(row.astype(np.float64) @ x))

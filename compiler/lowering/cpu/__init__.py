@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tensorc.dialects.diagnostics import blaming
-from tensorc.lowering.cpu import attention, contraction, maps, rows, scans, scatters, sorts
+from tensorc.lowering.cpu import attention, columns, contraction, maps, rows, scans, scatters, sorts
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import Launcher
 from tensorc.lowering.targets import CpuTarget
@@ -15,6 +15,7 @@ _SPECIALISED = (
     attention.generate,
     contraction.generate,
     rows.generate,
+    columns.generate,
 )
 
 

@@ -6,7 +6,7 @@ the whole score matrix is never stored.
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.lowering.cpu import contraction
+from tensorc.lowering.cpu import contraction, panels
 from tensorc.lowering.cpu.launch import CpuReader, Launcher
 from tensorc.lowering.cpu.products import Product, even_block
 from tensorc.lowering.cpu.rows import RowProgram
@@ -16,7 +16,7 @@ from tensorc.lowering.kernels.nests import share_of
 from tensorc.lowering.kernels.products import sides_of
 
 MIN_BLOCK_ROWS = 48
-"""Each block copies the keys and values once, so fewer rows would not pay for that."""
+"""Each block reads all keys and values once, so fewer rows would not pay for that."""
 
 
 def generate(launcher: Launcher) -> bool:
@@ -36,6 +36,7 @@ def generate(launcher: Launcher) -> bool:
     fitting = kernel.target.l2_bytes // 2 // (2 * estimate(stride) * dtype.itemsize)
     height = even_block(queries, min(max(fitting, MIN_BLOCK_ROWS), 144), scoring.tile_rows)
     grid = (scoring.batch, dims.ceil_divide(queries, height))
+    packed_keys, packed_values = panels.pack(launcher, [scoring, mixing], grid[1])
 
     def task(reader: CpuReader, number: Dim) -> None:
         frame = reader.frame
@@ -54,13 +55,13 @@ def generate(launcher: Launcher) -> bool:
             softmax.emit(reader, head * queries + row, write_weights)
 
         keys = Block(head, rows, (0, scoring.panels), height)
-        multiply(reader, scoring, keys, Matrix(score_block, stride))
+        multiply(reader, scoring, keys, Matrix(score_block, stride), panels=packed_keys(reader))
         reader.held[scores] = lambda index: frame.load(score_block, address(index))
         frame.loop(queries, normalize, rows)
 
         values, width = Block(head, rows, (0, mixing.panels), height), mixing.panels * mixing.width
         sums = Matrix(frame.scratch(height * width, dtype), width)
-        multiply(reader, mixing, values, sums, left=Matrix(weight_block, stride))
+        multiply(reader, mixing, values, sums, Matrix(weight_block, stride), packed_values(reader))
         contraction.write_block(reader, mixing, values, sums)
 
     launcher.run(dims.product(grid), task, scoring.work + mixing.work)

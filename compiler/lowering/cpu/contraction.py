@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
+from tensorc.lowering.cpu import panels
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import TASK_WORK, CpuReader, Launcher
 from tensorc.lowering.cpu.products import Product, even_block
@@ -38,6 +39,7 @@ def generate(launcher: Launcher) -> bool:
     row_blocks = dims.ceil_divide(product.rows, schedule.rows)
     grid = (product.batch, row_blocks, dims.ceil_divide(product.panels, schedule.panels))
 
+    [packed] = panels.pack(launcher, [product], row_blocks)
     output_size = estimate(product.batch * product.rows * product.columns)
     is_large = output_size * product.dtype.itemsize >= 2 * kernel.target.l2_bytes
 
@@ -45,7 +47,7 @@ def generate(launcher: Launcher) -> bool:
         frame = reader.frame
         batch, row_block, column_block = map(frame.name, dims.delinearize(number, grid), grid)
         rows = share_of(row_block, schedule.rows, product.rows)
-        panels = share_of(column_block, schedule.panels, product.panels)
+        across = share_of(column_block, schedule.panels, product.panels)
         stride = schedule.panels * product.width
 
         def prefetch_epilogue(row: Dim, column: Dim) -> None:
@@ -53,9 +55,9 @@ def generate(launcher: Launcher) -> bool:
                 loops = product.loops(batch, row, column)
                 reader.write_total(product.fold, loops, product.fold.identity(None))
 
-        block = Block(batch, rows, panels, schedule.rows, prefetch_epilogue if is_large else None)
+        block = Block(batch, rows, across, schedule.rows, prefetch_epilogue if is_large else None)
         sums = Matrix(frame.scratch(schedule.rows * stride, product.dtype), stride)
-        multiply(reader, product, block, sums)
+        multiply(reader, product, block, sums, panels=packed(reader))
         write_block(reader, product, block, sums)
 
     launcher.run(dims.product(grid), task, product.work)

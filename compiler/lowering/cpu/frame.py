@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from mlir.dialects import vector
 
@@ -10,9 +11,20 @@ from tensorc.dialects.dims import Dim, Symbol
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
 from tensorc.lowering import elements
-from tensorc.lowering.emitting import BUFFER_ALIGNMENT, Pointer
+from tensorc.lowering.emitting import BUFFER_ALIGNMENT, Pointer, word
 from tensorc.lowering.kernels.frame import Frame, Memory, Span, lane_of
+from tensorc.lowering.kernels.lanes import transposed
 from tensorc.lowering.targets import CpuTarget
+
+
+@dataclass(frozen=True)
+class _Square:
+    """The row being computed, among `side` of them."""
+
+    symbol: Symbol
+    """Stands for `row`, so that what is proved of its addresses holds for the other rows' too."""
+    row: int
+    side: int
 
 
 class CpuFrame(Frame):
@@ -23,6 +35,7 @@ class CpuFrame(Frame):
         self.scratch_bytes: Dim = 0
         self._scratch = scratch
         self._prefetched: set[Symbol] | None = None
+        self._square: _Square | None = None
 
     def sweep(
         self, size: Dim, width: int, body: Callable[[Dim], None], span: Span | None = None
@@ -41,6 +54,42 @@ class CpuFrame(Frame):
         first, end = span or (0, whole + 1)
         self.loop(whole, full, (first, dims.minimum(end, whole)))
         self.when_positive(dims.minimum(size % width, end - whole), tail)
+
+    @property
+    def is_masked(self) -> bool:
+        return self.lanes is not None and self.lanes.mask is not None
+
+    def rows_together(self, first: Dim, side: int, size: Dim, body: Callable[[Dim], None]) -> None:
+        """`body` for `side` positions of range(size), a power of two, inside one vector.
+
+        An operand that is contiguous from each to the next is read so, and transposed in registers.
+        """
+        top = self.name(self.index(first), size - side + 1)
+        try:
+            for row in range(side):
+                self._square = _Square(Symbol("row", 0, side - 1, word(row)), row, side)
+                body(top + self._square.symbol.expr)
+        finally:
+            self._square = None
+
+    def _load_from_square(self, memory: Memory, address: Dim) -> Num | None:
+        square, (stride, base) = self._square, self.slope(address)
+        if square is None or self.lanes is None or stride is None or stride in (0, 1):
+            return None
+        slope, corner = dims.split_linear(base, square.symbol) or (None, base)
+        fits = self.lanes.width in (square.side, 2 * square.side, 4 * square.side)
+        if slope != 1 or square.symbol in dims.symbols(stride) or not fits or self.is_masked:
+            return None
+        element = elements.memory_type(memory.dtype)
+        keys = [(memory.pointer.value, corner, stride, self.width, n) for n in range(square.side)]
+        if keys[0] not in self.known:
+            pointer, step = self.at(memory, corner).pointer, self.index(stride)
+            columns = [
+                pointer.offset(step * lane, element).load(element, square.side)
+                for lane in range(self.lanes.width)
+            ]
+            self.known.update(zip(keys, transposed(columns), strict=True))
+        return self.known[keys[square.row]]
 
     def filled(self, value: Num, filler: Num) -> Num:
         """`value` as wide as `filler`, which shows wherever no lane is active."""
@@ -93,6 +142,8 @@ class CpuFrame(Frame):
         if self._only_prefetches(memory, address):
             return num.constant(0, elements.register_type(memory.dtype))
         element = elements.memory_type(memory.dtype)
+        if self._square and (stored := self._load_from_square(memory, address)) is not None:
+            return elements.from_memory(stored, memory.dtype, self.target)
         pointer, stride = self._access(memory, address)
         if self.lanes is None or stride == 0:
             stored = pointer.load(element)

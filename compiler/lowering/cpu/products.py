@@ -61,6 +61,7 @@ class Product(ProductLoops):
         self.is_left_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
         self.reads_left_in_place = along is not None and not self.is_left_transposed
         self.is_prepacked = self._has_packed_panels()
+        self.is_right_transposed = self._is_right_along_depth()
 
     @property
     def work(self) -> int:
@@ -97,6 +98,16 @@ class Product(ProductLoops):
         batch, row, run, step = axes.index
         found = self.locate(self.left, self.loops(batch, row, 0, run, step))
         return (axes.stride(found[1], 1), axes.stride(found[1], 3)) if found else (None, None)
+
+    def _is_right_along_depth(self) -> bool:
+        axes = nests.Axes((self.batch, self.columns, self.runs, self.run_length))
+        batch, column, run, step = axes.index
+        generic, position = self.fold.generic, self.right.position
+        if not types.is_tensor(generic.operands[position].type):
+            return False
+        index = generic.index(position, self.loops(batch, 0, column, run, step))
+        found = self._kernel.locate(generic.operands[position], index)
+        return found is not None and axes.stride(found[1], 3) == 1
 
     def _has_packed_panels(self) -> bool:
         axes = nests.Axes((self.batch, self.panels, self.runs, self.run_length, self.width))

@@ -1,8 +1,8 @@
 """Emits one block of a `Product`, in register tiles.
 
 The right side is read a panel at a time: `width` columns, contiguous over a block of the depth,
-while the tiles of all rows pass over it. Packed weights already lie so; anything else is copied to
-scratch. The left side is read where it is, unless it must be computed or converted.
+while the tiles of all rows pass over it. Packed weights already lie so; anything else is copied by
+`panels`. The left side is read where it is, unless it must be computed or converted.
 """
 
 import functools
@@ -14,6 +14,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.cpu.launch import CpuReader
+from tensorc.lowering.cpu.panels import copy_panel, panel_address
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.kernels.frame import Memory, Span
 from tensorc.lowering.kernels.products import Side
@@ -43,19 +44,27 @@ class Matrix:
 
 
 def multiply(
-    reader: CpuReader, product: Product, block: Block, sums: Matrix, left: Matrix | None = None
+    reader: CpuReader,
+    product: Product,
+    block: Block,
+    sums: Matrix,
+    left: Matrix | None = None,
+    panels: Memory | None = None,
 ) -> None:
-    """Fill `sums` with a block of the product. `left`, if given, holds the left side's rows."""
+    """Fill `sums` with a block of the product.
+
+    `left`, if given, holds the left side's rows, and `panels` what `panels.pack` made of the right.
+    """
     frame = reader.frame
     depth = product.block_depth
     left_copy = right_copy = None
     if left is None and not product.reads_left_in_place:
         left_copy = Matrix(frame.scratch(block.height * depth, product.dtype), depth)
-    if not product.is_prepacked:
+    if not product.is_prepacked and panels is None:
         right_copy = frame.scratch(depth * product.width, product.dtype)
 
     def over_depth_block(number: Dim) -> None:
-        tiles = _Tiles(reader, product, block, number, sums)
+        tiles = _Tiles(reader, product, block, number, sums, panels)
         if left is not None:
             tiles.read_left_from(left, lambda run, step: run * product.run_length + step)
         elif left_copy is not None and product.is_left_transposed:
@@ -71,8 +80,15 @@ class _Tiles:
     """The tiles of one block of the depth."""
 
     def __init__(
-        self, reader: CpuReader, product: Product, block: Block, number: Dim, sums: Matrix
+        self,
+        reader: CpuReader,
+        product: Product,
+        block: Block,
+        number: Dim,
+        sums: Matrix,
+        panels: Memory | None,
     ) -> None:
+        self._panels = panels
         self._reader, self._frame, self._product = reader, reader.frame, product
         self._block, self._number, self._sums = block, number, sums
         self._runs, self._steps = product.block(number)
@@ -158,24 +174,13 @@ class _Tiles:
 
     # The right side
 
-    def _copy_panel(self, panel: Dim, copy: Memory) -> None:
-        product, frame = self._product, self._frame
-
-        def copy_line(column: Dim, run: Dim, step: Dim, _: list[Num]) -> list[Num]:
-            values = self._factor(product.right, self._loops(0, column, run, step))
-            values = frame.filled(values, product.fold.identity(product.width))
-            frame.at(copy, self._offset(run, step) * product.width).pointer.store(values)
-            return []
-
-        def copy_columns(column: Dim) -> None:
-            self._over_depth([], functools.partial(copy_line, column))
-
-        frame.sweep(product.columns, product.width, copy_columns, (panel, panel + 1))
-
     def _packed_panel(self, panel: Dim, number: Dim) -> Memory:
         product = self._product
         runs, steps = product.block(number)
-        memory, address = self._stored(product.right, self._loops(0, panel * product.width))
+        if self._panels is None:
+            memory, address = self._stored(product.right, self._loops(0, panel * product.width))
+        else:
+            memory, address = self._panels, panel_address(product, self._block.batch, panel)
         depth = runs[0] * product.run_length + steps[0]
         return self._frame.at(memory, address + depth * product.width)
 
@@ -199,7 +204,7 @@ class _Tiles:
     def run_panel(self, panel: Dim, copy: Memory | None) -> None:
         product, frame = self._product, self._frame
         if copy is not None:
-            self._copy_panel(panel, copy)
+            copy_panel(self._reader, product, self._block.batch, panel, self._number, copy)
         right = copy or self._packed_panel(panel, self._number)
         upcoming = None if copy else self._upcoming_panel(panel)
         sums = frame.at(self._sums.memory, (panel - self._block.panels[0]) * product.width)

@@ -4,7 +4,7 @@ It is right for any kernel. A reduction runs as a loop in each thread, which sui
 depthwise convolution.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim, Shape
@@ -34,7 +34,7 @@ def generate_output(launcher: Launcher, output: Output) -> None:
         axes = nests.Axes(shape)
         addresses = launcher.probe(lambda reader: reader.write(output, axes.bound()))
         start = axes.inner_start(addresses)
-        across = _transposed_axis(axes, start, addresses)
+        across = axes.transposed_axis(start, addresses, PATCH[2])
     rows, length = nests.split(shape, start)
     width = kernel.vector_lanes() if rows == 1 else dividing(kernel.vector_lanes(), length)
     while (
@@ -65,13 +65,6 @@ def generate_output(launcher: Launcher, output: Output) -> None:
         if_below(frame, block * threads + thread, count, write_vector)
 
     launcher.run(dims.ceil_divide(count, threads), threads, body)
-
-
-def _transposed_axis(axes: nests.Axes, start: int, addresses: Sequence[Dim]) -> int | None:
-    """An outer axis along which some operand is contiguous, though it is not along the last."""
-    scattered = [x for x in addresses if axes.last_stride(x) not in (0, 1, None)]
-    long = [axis for axis in range(start) if estimate(axes.shape[axis]) >= PATCH[2]]
-    return next((n for n in long if any(axes.stride(x, n) == 1 for x in scattered)), None)
 
 
 def _run_in_patches(

@@ -1,4 +1,6 @@
-"""A scan across the lanes of one vector."""
+"""Work across the lanes of vectors: scans and transposes."""
+
+from collections.abc import Sequence
 
 from mlir.dialects import vector
 
@@ -18,16 +20,40 @@ def scan_in_order(fold: Fold, carry: Num, terms: Num) -> Num:
     return num.emit("vector.from_elements", terms.value.type, *totals[1:])
 
 
-def scan_by_doubling(fold: Fold, carry: Num, terms: Num) -> Num:
-    """The same in a logarithmic number of vector steps, which would round otherwise."""
+def scan_by_doubling(fold: Fold, terms: Num) -> Num:
+    """Each lane's total, in a logarithmic number of vector steps, which round otherwise."""
     width = terms.lanes or 1
     for step in range((width - 1).bit_length()):
         shift = 1 << step
         order = [*range(shift), *range(width, 2 * width - shift)]
         earlier = Num(vector.shuffle(fold.identity(width).value, terms.value, order))
         terms = fold.combine(earlier, terms)
-    return fold.combine(carry, terms)
+    return terms
 
 
 def last_lane(value: Num) -> Num:
     return lane_of(value, value.lanes - 1) if value.lanes else value
+
+
+def transposed(columns: Sequence[Num]) -> list[Num]:
+    """Vector `i` of the result has lane `i` of each of `columns`. Both counts are powers of two."""
+    side = columns[0].lanes or 1
+    if len(columns) > side:
+        halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
+        return [
+            _shuffled(*pair, range(len(columns)))
+            for pair in zip(*map(transposed, halves), strict=True)
+        ]
+    rows = list(columns)
+    # Swap the off-diagonal blocks of each size, from the largest down.
+    for size in (side >> level for level in range(1, side.bit_length())):
+        upper = [lane + side - size if lane & size else lane for lane in range(side)]
+        lower = [lane + side if lane & size else lane + size for lane in range(side)]
+        for row in (row for row in range(side) if not row & size):
+            pair = rows[row], rows[row + size]
+            rows[row], rows[row + size] = _shuffled(*pair, upper), _shuffled(*pair, lower)
+    return rows
+
+
+def _shuffled(left: Num, right: Num, order: Sequence[int]) -> Num:
+    return Num(vector.shuffle(left.value, right.value, list(order)))

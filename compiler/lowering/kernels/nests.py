@@ -31,6 +31,12 @@ class Axes:
     def last_stride(self, address: Dim) -> Dim | None:
         return self.stride(address, self._spanned[-1]) if self._spanned else 0
 
+    def transposed_axis(self, start: int, addresses: Sequence[Dim], least: int) -> int | None:
+        """One before `start` along which an operand is contiguous that is not so along the last."""
+        scattered = [x for x in addresses if self.last_stride(x) not in (0, 1, None)]
+        long = [n for n in range(start) if not dims.is_nonnegative(least - 1 - self.shape[n])]
+        return next((n for n in long if any(self.stride(x, n) == 1 for x in scattered)), None)
+
     def inner_start(self, addresses: Sequence[Dim]) -> int:
         """The first of the trailing axes that every address runs through at one stride."""
         for outer, inner in zip(self._spanned[-2::-1], self._spanned[::-1], strict=False):

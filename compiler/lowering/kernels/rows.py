@@ -79,6 +79,9 @@ class Terms:
         folded = nests.join(self._shape, self._start, run, position)
         return self.loops_at(dims.delinearize(row, self.kept.shape), folded)
 
+    def folded_index(self, term: Dim) -> Shape:
+        return dims.delinearize(term, self._shape)
+
     def loops_at(self, kept: Shape, folded: Shape) -> list[Dim]:
         loops = self._kernel.loops_at(self.result, kept)
         for loop, digit in zip(self.fold.generic.folded, folded, strict=True):
