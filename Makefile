@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu bench clean
+.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu bench gpu-kit clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -47,6 +47,11 @@ test-loops: $(VENV)/.test
 # `make bench SUITES="matmul loop"` runs some of them.
 bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m benchmarks $(SUITES)
+
+# A folder to carry to a machine with a GPU. `make gpu-kit KIT_TARGET=cuda:sm_80` is for older ones.
+KIT_TARGET ?= cuda:sm_90
+gpu-kit: $(VENV)/.test
+	$(BIN)/python -m benchmarks.gpu_kit.build build/gpu-kit --target $(KIT_TARGET)
 
 clean:
 	rm -rf $(VENV) build
