@@ -89,13 +89,17 @@ class _Grouper:
         for position, op in enumerate(ops):
             if op.name in OPS and OPS[op.name].kind is Kind.VIEW:
                 self._bases[op.result] = self._base(op.operands[0])
-            elif op.name in ("tc.update", "tc.scatter"):
+            # A single number is written into its kernels, so no update reaches their copies.
+            elif op.name in ("tc.update", "tc.scatter") and not self._is_number(op.operands[0]):
                 self._updates[self._base(op.operands[0])].append(position)
         for op in reversed(ops):
             self._visit(op)
 
     def _base(self, value: ir.Value) -> ir.Value:
         return self._bases.get(value, value)
+
+    def _is_number(self, value: ir.Value) -> bool:
+        return self._shapes.splat(self._base(value)) is not None
 
     def _visit(self, op: ir.Operation) -> None:
         if op.name == "linalg.generic":

@@ -287,3 +287,10 @@ def test_long_reductions_down_columns(dynamic):
         peaks, products = program(x, row)
         np.testing.assert_array_equal(peaks, x.max(1))
         assert_close(products, np.tanh(row.astype(np.float64) @ x))
+
+
+def test_a_pad_large_enough_to_fill_only_its_borders():
+    x, low, high = normal(3, 301, 299), [1, 0, 2], [0, 3, 1]
+    [found] = build_program(lambda b, _, x: [b.pad(b.add(x, x), low, high, 7)], x)(x)
+    wanted = np.pad(x + x, list(zip(low, high, strict=True)), constant_values=7)
+    np.testing.assert_array_equal(found, wanted)

@@ -57,3 +57,18 @@ func.func @sizes_are_arguments(%x: tensor<?xf32>) -> tensor<?xf32> {
   %0 = "tc.exp"(%x) : (tensor<?xf32>) -> tensor<?xf32>
   return %0 : tensor<?xf32>
 }
+
+// -----
+
+// The zero of a ReLU is also the padding's, which must not keep the ReLU out of the update.
+// CHECK: "tc.max"
+// CHECK-NEXT: "tc.update"
+// CHECK-LABEL: @a_part_is_written_straight_into_its_padding
+func.func @a_part_is_written_straight_into_its_padding(%x: tensor<4xf32>) -> tensor<6xf32> {
+  %zero = "tc.constant"() {value = dense<0.0> : tensor<f32>} : () -> tensor<f32>
+  %zeros = "tc.broadcast"(%zero) {shape = [4]} : (tensor<f32>) -> tensor<4xf32>
+  %part = "tc.max"(%x, %zeros) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %fill = "tc.broadcast"(%zero) {shape = [6]} : (tensor<f32>) -> tensor<6xf32>
+  %0 = "tc.update"(%fill, %part) {starts = [1], steps = [1]} : (tensor<6xf32>, tensor<4xf32>) -> tensor<6xf32>
+  return %0 : tensor<6xf32>
+}
