@@ -9,7 +9,8 @@ import torch
 from building import build_model, build_program, normal
 from gpu_support import GPUS, ONE_OF_EACH_VENDOR, disassemble, spills
 
-from tensorc import CompileError, pipeline
+import tensorc as tc
+from tensorc import pipeline
 from tensorc.dialects import composites
 from tensorc.dialects.context import mlir_context
 
@@ -143,6 +144,42 @@ def test_nothing_leaks_in_from_past_the_depth(target):
     np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize("target", [GPUS[0], *map(slow, ONE_OF_EACH_UNIT[1:])])
+def test_views_are_read_in_place(target):
+    x, y = normal(40, 72, dtype=np.float16), normal(64, 48, dtype=np.float16)
+
+    def body(b, _, x, y):
+        shifted = b.narrow(x, 1, 3, 64)
+        stepped = b.create("tc.flip", [b.narrow(y, 1, 2, 40)], axes=[0, 1])
+        return [b.contract(shifted, stepped, "mk,kn->nm")]
+
+    [found] = build_program(body, x, y, target=target)(x, y)
+    assert_product(found, "mk,kn->nm", x[:, 3:67], y[:, 2:42][::-1, ::-1])
+
+
+WIDENING = """
+func.func @main(%x: tensor<20x72x{0}>, %y: tensor<72x40x{0}>, %start: tensor<20x40x{1}>)
+    -> tensor<20x40x{1}> {{
+  %sum = linalg.matmul ins(%x, %y : tensor<20x72x{0}>, tensor<72x40x{0}>)
+                       outs(%start : tensor<20x40x{1}>) -> tensor<20x40x{1}>
+  return %sum : tensor<20x40x{1}>
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("names", "narrow", "wide"),
+    [(("f16", "f32"), np.float16, np.float32), (("i8", "i32"), np.int8, np.int32)],
+)
+def test_linalg_products_that_widen(tmp_path, names, narrow, wide):
+    (tmp_path / "widening.mlir").write_text(WIDENING.format(*names))
+    program = tc.compile(tmp_path / "widening.mlir", target="cuda:sm_80", emulate=True)
+    x, y = operands("mk,kn->mn", narrow, m=20, n=40, k=72)
+    start = np.arange(800, dtype=wide).reshape(20, 40)
+    wanted = x.astype(np.float64) @ y.astype(np.float64) + start
+    np.testing.assert_allclose(program(x, y, start), wanted, rtol=0, atol=2e-4)
+
+
 @pytest.mark.parametrize("target", [GPUS[1], *map(slow, ONE_OF_EACH_UNIT[1:])])
 def test_epilogues_fuse(target):
     x, w, bias, skip = normal(2, 9, 40), normal(40, 48), normal(48), normal(2, 9, 48)
@@ -251,7 +288,7 @@ def test_long_depths_keep_their_precision(target):
 )
 def test_impossible_tiles_are_refused(tile, complaint):
     x = np.zeros((64, 64), BF16)
-    with pytest.raises(CompileError, match=complaint):
+    with pytest.raises(tc.CompileError, match=complaint):
         device_code(product("mk,nk->mn"), x, x, target="cuda:sm_80", tile=tile)
 
 
@@ -299,9 +336,9 @@ def test_random_products(target, seed):
     dtypes = [BF16, np.float16, np.float32, np.float64, np.int8, np.int16, np.uint32]
     cases = []
     for _ in range(5):
-        left, right = ("".join(random.permutation(list(side))) for side in ("bmkj", "bnkj"))
+        left, right = ("".join(random.permutation(list(side))) for side in ("bmpkj", "bnqkj"))
         sizes = {label: int(random.integers(1, 12) * random.choice([1, 2, 8])) for label in "mnk"}
-        sizes |= {label: int(random.integers(1, 4)) for label in "bj"}
-        equation = f"{left},{right}->{''.join(random.permutation(list('bmn')))}"
+        sizes |= {label: int(random.integers(1, 4)) for label in "bjpq"}
+        equation = f"{left},{right}->{''.join(random.permutation(list('bmpnq')))}"
         cases.append(case(equation, dtypes[random.integers(len(dtypes))], **sizes))
     check_products(target, cases)

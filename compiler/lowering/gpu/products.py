@@ -63,7 +63,8 @@ class Product(ProductLoops):
 
         def operand(side: Side, outer: Dim, depth_last: bool) -> Operand:
             def loops(i: Dim, k: Dim) -> list[Dim]:
-                return self.loops(batch, *((i, 0) if side is self.left else (0, i)), k)
+                row, column = (i, 0) if side is self.left else (0, i)
+                return self.loops(batch, row, column, k)
 
             def read(i: Dim, k: Dim) -> Num:
                 return reader.evaluate(generic, loops(i, k), [side.factor])[0]

@@ -23,7 +23,7 @@ TILES = (
 )
 UNALIGNED_TILE = (64, 64)
 """The largest that leaves registers for copying element by element."""
-SAMPLE_SIZES = (16, 256, 4096)
+SAMPLE_SIZES = (16, 128, 4096)
 """Dynamic sizes get the best schedule for each of these."""
 MOST_WARPS, MOST_STAGES = 8, 4
 SHORTEST_LINE_BYTES = 64
@@ -109,6 +109,17 @@ class _Sizes:
     columns: Dim
     depth: Dim
 
+    def sampled(self, size: int) -> "_Sizes":
+        """Static ones. A dynamic size grows from its least value, whatever its symbols are."""
+
+        def sample(extent: Dim, floor: int) -> int:
+            least = dims.substitute(extent, dict.fromkeys(dims.symbols(extent), 1))
+            assert isinstance(least, int)
+            return least if least == extent else max(least * size // SAMPLE_SIZES[0], floor)
+
+        matrices = (sample(extent, size) for extent in (self.rows, self.columns, self.depth))
+        return _Sizes(sample(self.batch, 1), *matrices)
+
     def tiles(self, schedule: Schedule) -> Dim:
         down = dims.ceil_divide(self.rows, schedule.rows)
         return self.batch * down * dims.ceil_divide(self.columns, schedule.columns)
@@ -134,7 +145,7 @@ def choose_plans(product: Product, unit: Unit) -> list[Plan]:
     if unit.target.tile is not None:
         schedule = _requested(unit, unit.target.tile)
         return [Plan(schedule, sizes.pieces(schedule), 1)]
-    samples = (_Sizes(*(_sampled(size, n) for size in product.sizes)) for n in SAMPLE_SIZES)
+    samples = [sizes.sampled(size) for size in SAMPLE_SIZES]
     tiles = TILES[TILES.index(UNALIGNED_TILE) :] if product.has_odd_lines else TILES
     schedules = list(dict.fromkeys(_best(unit, x, tiles) for x in dict.fromkeys(samples)))
     costs = [sizes.cycles(schedule) for schedule in schedules]
@@ -152,16 +163,10 @@ def unaligned_schedule(product: Product, unit: Unit) -> Schedule:
     return _best(unit, _Sizes(1, 1, 1, estimate(product.depth)), [UNALIGNED_TILE])
 
 
-def _sampled(extent: Dim, size: int) -> int:
-    found = dims.substitute(extent, dict.fromkeys(dims.symbols(extent), size))
-    assert isinstance(found, int)
-    return max(found, 1)
-
-
 def _best(unit: Unit, sizes: _Sizes, tiles: Sequence[tuple[int, int]]) -> Schedule:
     assert isinstance(sizes.depth, int)
     schedules = [_for_tile(unit, rows, columns, sizes.depth) for rows, columns in tiles]
-    return min(filter(None, schedules), key=lambda x: _sampled(sizes.cycles(x), 1))
+    return min(filter(None, schedules), key=lambda x: estimate(sizes.cycles(x)))
 
 
 def _for_tile(unit: Unit, rows: int, columns: int, whole_depth: int) -> Schedule | None:

@@ -260,7 +260,8 @@ class _Copy:
         if self._group > 1:
             kept = [joined(turned) for turned in zip(*map(scalars, kept), strict=True)]
         for n, stored in enumerate(kept):
-            self._tile.store(*(line, position + n)[:: self._order], stored)
+            outer, depth = (line, position + n)[:: self._order]
+            self._tile.store(outer, depth, stored)
 
 
 def _zero_unless(is_inside: Num | None, stored: Num, dtype: DType) -> Num:

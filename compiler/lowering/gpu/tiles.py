@@ -70,7 +70,10 @@ class Tile:
             windows, key = address // window * window, line // swizzle.period % swizzle.span
             self._places[line, position] = (windows, address - windows, key * self._chunk)
         windows, inside, key = self._places[line, position]
-        moved = frame.name(frame.index(inside) ^ frame.index(key), window)
+        if isinstance(inside, int) and isinstance(key, int):
+            moved: Dim = inside ^ key
+        else:
+            moved = frame.name(frame.index(inside) ^ frame.index(key), window)
         return frame.at(self.memory, windows + moved + lines * length + positions).pointer
 
     def load(self, outer: Dim, depth: Dim, count: int) -> Num:

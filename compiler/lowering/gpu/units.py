@@ -40,6 +40,8 @@ class Unit(abc.ABC):
     """In a block, to keep a processor's units busy."""
     loads_ahead = False
     """Whether to hold the next fragments in registers too."""
+    _reads_across_lines = True
+    """Whether fragments can come from a tile whose depth is not last."""
 
     def __init__(self, target: GpuTarget, dtype: DType) -> None:
         """`dtype` is that of the operands' tiles."""
@@ -81,16 +83,15 @@ class Unit(abc.ABC):
         assert self.chains
         return elements.to_memory(total, self.dtype, self.target)
 
-    _reads_across_lines = True
-
     def _swizzle(self, line_bytes: int, depth_last: bool) -> Swizzle:
         return Swizzle.down_lines(line_bytes)
 
 
 def choose_unit(target: GpuTarget, dtype: DType) -> Unit:
     if dtype in (F16, BF16):
-        halves = {"mma": MmaUnit, "mfma": MfmaUnit, "wmma": WmmaUnit}
-        return halves[target.matrix_unit](target, dtype)
+        if target.matrix_unit == "mma":
+            return MmaUnit(target, dtype)
+        return MfmaUnit(target, dtype) if target.matrix_unit == "mfma" else WmmaUnit(target, dtype)
     if dtype == F32 and target.matrix_unit == "mfma":
         return MfmaUnit(target, dtype)
     if dtype == F32 and target.matrix_unit == "mma" and target.tf32:
