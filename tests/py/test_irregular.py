@@ -1,8 +1,11 @@
 """Scans, scatters and sorts against NumPy. Most data are small integers, so any order is exact."""
 
+import re
+
 import numpy as np
 import pytest
 from building import build_model, build_program, normal
+from gpu_support import GPUS, disassemble
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy_support import integers
 
@@ -176,6 +179,18 @@ def test_sorts_of_dynamic_sizes():
         assert_same(program(x)[0], np.argsort(x, 1, kind="stable"))
 
 
+@pytest.mark.parametrize("target", GPUS)
+def test_atomics_are_single_instructions(target):
+    """A loop of compare-and-swap could take quadratic time on equal indices."""
+
+    def body(b, _, x):
+        return [b.scatter(x, x, [x], 0), b.scatter(x, x, [x], 0, "min")]
+
+    code = disassemble(body, integers(33), target=target)
+    assert len(re.findall(r"\bRED|global_atomic", code)) == 2
+    assert not re.search(r"cmpswap|\.CAS", code)
+
+
 def test_a_scatter_clamps_and_may_read_what_it_overwrites():
     x, wild = np.array([3, 0, 1, 2]), np.array([-(2**63), 2**63 - 1])
 
@@ -224,6 +239,23 @@ def test_long_rows_of_floats():
     assert_allclose(totals, x.cumsum(dtype=np.float64), 1e-4)
     assert_allclose(sums, scattered("add", x.astype(np.float64), x, [index], 0), 1e-4)
     assert_same(order, np.argsort(x, kind="stable"))
+
+
+@pytest.mark.slow
+@pytest.mark.every_target
+def test_shapes_that_fill_a_gpu():
+    check(
+        [
+            scan("add", integers(5000, 133, dtype=np.int8), 1),
+            random_scatter("add", (3, 80_001), 0, 17, np.float32),
+            scatter(
+                "assign",
+                np.zeros(2**24 + 1, np.int8),
+                integers(600, dtype=np.int8),
+                [np.full(600, 5)],
+            ),
+        ]
+    )
 
 
 @pytest.mark.slow

@@ -137,7 +137,27 @@ class Generator:
         return self.tame(self.b.sub(x, self.tame(total)))
 
     def step_scan(self, x):
-        return self.tame(self.b.scan("add", x, self.axis(x))) if self.b.rank(x) else None
+        combiner = self.random.choice(["add", "add", "max", "min"])
+        return self.tame(self.b.scan(combiner, x, self.axis(x))) if self.b.rank(x) else None
+
+    def step_sort(self, x):
+        if not self.b.rank(x):
+            return None
+        order = self.b.sort(x, self.axis(x), self.random.random() < 0.5)
+        return self.b.cast(self.b.apply("and", order, 3), self.dtype)
+
+    def step_scatter(self, x):
+        b = self.b
+        if not b.rank(x):
+            return None
+        axis, shape = self.axis(x), list(b.shape(x))
+        if not dims.is_nonnegative(shape[axis] - 1):
+            x = b.pad(x, [0] * len(shape), [n == axis for n in range(len(shape))])
+        shape[axis] = self.random.choice([shape[axis], *self.sizes])
+        picks = b.cast(self.shaped([shape[axis]]), I64)
+        combiner = self.random.choice(["assign", "add", "max", "min"])
+        scattered = b.scatter(x, self.shaped(shape), [picks], axis, combiner)
+        return self.tame(scattered) if combiner == "add" else scattered
 
     def step_matmul(self, x):
         if not self.b.rank(x):

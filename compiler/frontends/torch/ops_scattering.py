@@ -13,7 +13,9 @@ from tensorc.frontends.torch.calls import Call, Operand, converts
 _COMBINERS = {
     **dict.fromkeys(["add", "sum", "mean"], "add"),
     **dict.fromkeys(["multiply", "prod"], "mul"),
-    **{"amax": "max", "amin": "min", "assign": "assign"},
+    "amax": "max",
+    "amin": "min",
+    "assign": "assign",
 }
 
 
@@ -39,8 +41,9 @@ def _reduce_into(
     counts = b.scatter(b.full(places, include_self, I64), b.constant(1, I64), indices, 0, "add")
     counts = b.reshape(counts, (*places, *[1] * (b.rank(x) - axis - len(places))))
     counts = b.cast(b.apply("max", counts, 1), b.dtype(result))
-    divide = b.div if types.is_float(dtype) else lambda x, y: composites.floor_divide(b, x, y)
-    return divide(result, counts)
+    if types.is_float(dtype):
+        return b.div(result, counts)
+    return composites.floor_divide(b, result, counts)
 
 
 def _with_an_axis(b: Builder, x: Value) -> Value:

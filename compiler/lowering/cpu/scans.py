@@ -29,7 +29,15 @@ def _along_rows(launcher: Launcher, scan: Scan, rows: Dim, length: Dim) -> None:
     width, work = launcher.kernel.vector_lanes(), launcher.kernel.work_per_element()
     whole, rest = length // width, length % width
     rounds = scan.combiner in ("arith.addf", "arith.mulf")
-    across = lanes.scan_in_order if rounds else lanes.scan_by_doubling
+
+    def across(carry: Num, terms: Num) -> tuple[Num, Num]:
+        """The lanes' totals, and the next carry."""
+        if rounds:
+            totals = lanes.scan_in_order(scan, carry, terms)
+            return totals, lanes.last_lane(totals)
+        # Only one instruction of each step then waits for the step before.
+        own = lanes.scan_by_doubling(scan, terms)
+        return scan.combine(carry, own), scan.combine(carry, lanes.last_lane(own))
 
     def scan_row(reader: CpuReader, row: Dim) -> None:
         frame = reader.frame
@@ -37,9 +45,9 @@ def _along_rows(launcher: Launcher, scan: Scan, rows: Dim, length: Dim) -> None:
         def step(number: Dim, carry: Num, active: Dim | None = None) -> Num:
             with frame.vector(width, active) as lane:
                 index = (row, number * width + lane, 0)
-                totals = across(scan, carry, scan.read(reader, index))
+                totals, carry = across(carry, scan.read(reader, index))
                 scan.write(reader, index, totals)
-                return lanes.last_lane(totals)
+                return carry
 
         [carry] = frame.fold(whole, [scan.identity(None)], lambda n, xs: [step(n, xs[0])])
         frame.when_positive(rest, lambda: [step(whole, carry, rest)], [carry])

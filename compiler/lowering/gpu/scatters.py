@@ -249,4 +249,8 @@ def _as_dim(frame: GpuFrame, number: Num, size: Dim | None = None) -> Dim:
 def _atomically(frame: GpuFrame, operation: int, memory: Memory, address: Dim, value: Num) -> None:
     pointer = frame.at(memory, address).pointer.value
     scope = "device" if frame.target.is_nvidia else "agent"
-    llvm.atomicrmw(operation, pointer, value.value, llvm.AtomicOrdering.monotonic, syncscope=scope)
+    order = llvm.AtomicOrdering.monotonic
+    op = llvm.AtomicRMWOp(operation, pointer, value.value, order, syncscope=scope)
+    if not frame.target.is_nvidia:
+        # True of what hipMalloc gives. Without it gfx1100 takes a maximum by compare-and-swap.
+        op.attributes["rocdl.no_fine_grained_memory"] = ir.UnitAttr.get()

@@ -180,6 +180,12 @@ def sort_keys(kernel: Kernel) -> ir.Value | None:
     return keys if keys == same_keys and is_typed and is_square else None
 
 
+def kind_of(kernel: Kernel) -> str | None:
+    """Then each of its reductions stands for one step for each element of its first input."""
+    found = {"scan": Scan.find(kernel), "scatter": Scatter.find(kernel), "sort": sort_keys(kernel)}
+    return next((name for name, form in found.items() if form is not None), None)
+
+
 def position_dtype(count: Dim) -> types.DType:
     """One that holds the numbers up to `count`, and some padding."""
     return types.I32 if isinstance(count, int) and count <= 1 << 30 else types.I64

@@ -137,7 +137,7 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
     if kind is Kind.CONTRACTION:
         traffic = size(term) + sum(map(size, term.args))
         return products * (OP + max(traffic, MATMUL * _evaluate(_multiplies(term), sizes)))
-    if term.name == "tc.update":
+    if term.name in ("tc.update", "tc.scatter"):
         return OP + size(term.args[1])
     elements = max(size(x) for x in (term, *term.args) if kind is Kind.REDUCTION or x is term)
     if term.name in ("tc.exp", "tc.log") and weight == PAIRED:

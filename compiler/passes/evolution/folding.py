@@ -21,7 +21,7 @@ from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.emitter import Emitter
 from tensorc.passes.evolution.terms import Declined, Term
 
-_HEAVY = ("power", "iterate", "tc.contract", "tc.conv", "tc.scan")
+_HEAVY = ("power", "iterate", "tc.contract", "tc.conv", "tc.scan", "tc.sort")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ PRODUCTS = ("tc.mul", "tc.contract", "tc.conv")
 SUMS = ("tc.reduce", "tc.reduce_window", "tc.scan")
 
 _STEPWISE = {"floor", "ceil", "trunc", "round", "rem", "copysign", "bitcast"}
-_STEPWISE |= {"eq", "ne", "lt", "le"}
+_STEPWISE |= {"eq", "ne", "lt", "le", "sort"}
 
 
 def linear_operands(term: Term, varies: Callable[[Term], bool]) -> tuple[int, ...] | None:
