@@ -1,6 +1,7 @@
 """One entry point as a Python callable: checks arguments, and marshals them and the results."""
 
 import array
+import copy
 import math
 import operator
 import threading
@@ -16,6 +17,7 @@ from tensorc.runtime.artifact import DTYPE_NAMES
 from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 from tensorc.runtime.native import NativeCode
+from tensorc.runtime.recorder import Recorder
 
 Array = npt.NDArray[Any]
 
@@ -66,6 +68,15 @@ class Call:
         for destination, slot in updated:
             destination[...] = results[slot]
         return trees.unflatten(self._signature.results, results)
+
+    def recorded_in(self, recorder: Recorder) -> "Call":
+        def function(context: int, tensors: int) -> int:
+            with recorder.attached(context):
+                return self._function(context, tensors)
+
+        recorded = copy.copy(self)
+        recorded._function = function
+        return recorded
 
     def _run(self, words: list[int]) -> list[Any]:
         results: list[Any] = []

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import copy
 import ctypes
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.gpu import Gpu
 from tensorc.runtime.gpu_code import Context, GpuCode
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
+from tensorc.runtime.recorder import Recorder
 
 _ALIGNMENT = 16
 
@@ -27,6 +29,7 @@ class GpuCall:
         self._code = code
         self._gpu = code.gpu
         self._function = code.function(entry.symbol)
+        self._start = code.run
         # Arguments of rank 0 are in host memory, so no DeviceArray is passed for them as it is.
         self._kinds = [
             (code.gpu, spec.numpy_dtype, len(spec.shape)) if spec.shape else None
@@ -44,6 +47,17 @@ class GpuCall:
         """The result, and the seconds between device events before and after the program's work."""
         timer = ctypes.c_float()
         return self._call(args, kwargs, timer), timer.value / 1000
+
+    def recorded_in(self, recorder: Recorder) -> "GpuCall":
+        def start(
+            context: Context, function: int, tensors: int, timer: ctypes.c_float | None
+        ) -> None:
+            with recorder.attached(context.address):
+                self._start(context, function, tensors, timer)
+
+        recorded = copy.copy(self)
+        recorded._start = start
+        return recorded
 
     def _call(
         self, args: Sequence[Any], kwargs: dict[str, Any], timer: ctypes.c_float | None
@@ -131,7 +145,7 @@ class GpuCall:
             # A forked child fails here, and not at a lock that one of its parent's threads held.
             self._gpu.check_process()
         with self._code.state_lock if self._is_stateful else contextlib.nullcontext():
-            self._code.run(context, self._function, tensors.buffer_info()[0], timer)
+            self._start(context, self._function, tensors.buffer_info()[0], timer)
         for slot, word in unsized:
             spec, dtype = self._results[slot]
             sizes = tuple(tensors[word + 1 : word + 1 + len(spec.shape)])

@@ -32,7 +32,7 @@ def _unload(gpu: Gpu, module: int, code: ctypes.CDLL, idle: list[Context]) -> No
 
 class GpuCode:
     def __init__(self, artifact: Artifact, variant: Variant, driver: str | None) -> None:
-        self._manifest = artifact.manifest
+        self._manifest, self.variant = artifact.manifest, variant
         libraries = artifact.libraries
         self.gpu = gpu = gpu_for(variant, libraries[artifacts.support_name(variant)], driver)
         self._code = native.open_library(libraries[artifacts.code_name(variant)])

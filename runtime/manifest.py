@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,15 @@ class EntryPoint:
         return slots == list(range(len(self.arguments)))
 
 
+class Site(NamedTuple):
+    """A kernel as one source line uses it: a row of a profile."""
+
+    kernel: str
+    op: str
+    source: str
+    is_double: bool
+
+
 @dataclass(frozen=True)
 class Variant:
     """The program's code for one kind of machine."""
@@ -62,6 +71,7 @@ class Variant:
     features: list[str]
     kernels: list[str] = field(default_factory=list)
     """On a GPU: the names in the device code, which launches refer to by position."""
+    sites: list[Site] = field(default_factory=list)
 
     @property
     def platform(self) -> str:
@@ -98,7 +108,10 @@ class Manifest:
             )
             for entry in data["entry_points"]
         ]
-        variants = [Variant(**variant) for variant in data["variants"]]
+        variants = [
+            Variant(**variant | {"sites": [Site(*site) for site in variant.get("sites", [])]})
+            for variant in data["variants"]
+        ]
         weights = specs(data["weights"])
         return Manifest(
             entry_points, variants, weights, data["checks"], data["slot_count"], data["remarks"]

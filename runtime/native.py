@@ -20,6 +20,7 @@ from tensorc.runtime.manifest import Manifest, Variant
 
 CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
 _OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
+_ROOFLINE_BYTES = 256 << 20
 
 
 class _Context(ctypes.Structure):
@@ -69,6 +70,13 @@ def _support_library(code: bytes) -> ctypes.CDLL:
     return library
 
 
+@functools.cache
+def _roofline(support: ctypes.CDLL, vector_bytes: int, threads: int) -> tuple[float, float] | None:
+    rates = (ctypes.c_double * 2)()
+    sizes = map(ctypes.c_int64, (vector_bytes, threads, _ROOFLINE_BYTES))
+    return None if support.tc_measure_roofline(*sizes, rates) else (rates[0], rates[1])
+
+
 def _unload(support: ctypes.CDLL, code: ctypes.CDLL, idle: list[int]) -> None:
     for context in idle:
         support.tc_destroy_context(context)
@@ -78,7 +86,7 @@ def _unload(support: ctypes.CDLL, code: ctypes.CDLL, idle: list[int]) -> None:
 class NativeCode:
     def __init__(self, artifact: Artifact, variant: Variant, threads: int) -> None:
         self._artifact = artifact
-        self._threads = threads
+        self.variant, self.threads = variant, threads
         self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
         self._code = open_library(artifact.libraries[artifacts.code_name(variant)])
         self._weights = np.array([weight.ctypes.data for weight in artifact.weights], np.uintp)
@@ -114,9 +122,15 @@ class NativeCode:
     def release(self, address: int) -> None:
         self._support.tc_release(address)
 
+    def measure_roofline(self) -> tuple[float, float] | None:
+        """float32 operations and bytes from memory, each a second. None if memory is short."""
+        features = self.variant.features
+        vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+        return _roofline(self._support, vector_bytes, self.threads)
+
     def _new_context(self) -> int:
         slots = self._artifact.manifest.slot_count
-        context = self._support.tc_create_context(self._weights.ctypes.data, slots, self._threads)
+        context = self._support.tc_create_context(self._weights.ctypes.data, slots, self.threads)
         if not context:
             raise DeviceError(_OUT_OF_MEMORY_MESSAGE)
         return int(context)

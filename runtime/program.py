@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorc.runtime import gpu_calls, machine
@@ -14,6 +14,8 @@ from tensorc.runtime.gpu_calls import GpuCall
 from tensorc.runtime.gpu_code import GpuCode
 from tensorc.runtime.manifest import Manifest
 from tensorc.runtime.native import NativeCode
+from tensorc.runtime.profiles import Profile, Roofline
+from tensorc.runtime.recorder import Recorder
 
 
 class Program:
@@ -40,6 +42,19 @@ class Program:
         if name not in self._calls:
             raise InputError(f"the program has no entry point {name!r}; it has {list(self._calls)}")
         return self._calls[name]
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Call the program once, and time each kernel. An earlier call should have warmed it."""
+        return self._profile(self._main, args, kwargs)
+
+    def _profile(self, call: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
+        code, _ = self._load()
+        recorder = Recorder(len(code.variant.sites))
+        result = call.recorded_in(recorder)(*args, **kwargs)
+        roofline = None
+        if isinstance(code, NativeCode) and (rates := code.measure_roofline()):
+            roofline = Roofline(*rates, code.threads)
+        return Profile(result, code.variant.sites, recorder, roofline)
 
     def to_device(self, array: Any) -> Any:
         """A copy of `array` where the program runs: a `DeviceArray`, or NumPy's for a CPU."""

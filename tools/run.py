@@ -40,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--entry", metavar="NAME", help="default: main, or the first entry point")
     parser.add_argument("--threads", type=_thread_count, metavar="N")
     parser.add_argument("--benchmark", action="store_true", help="time calls for about a second")
+    parser.add_argument(
+        "--profile", metavar="TRACE.json", help="print each kernel's time; write a Perfetto trace"
+    )
     options, inputs = parse_arguments(parser, argv)
     return process.run(parser.prog, lambda: _run(options, inputs))
 
@@ -55,7 +58,8 @@ def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
     artifact = Artifact.open(options.model)
     entries = {entry.name: entry for entry in artifact.manifest.entry_points}
     name = options.entry or ("main" if "main" in entries else next(iter(entries)))
-    function = Program(artifact, options.threads).entry(name)
+    program = Program(artifact, options.threads)
+    function = program.entry(name)
     signature = entries[name].signature
     slots = _input_slots(entries[name])
     values = _read_inputs(entries[name], slots, inputs)
@@ -75,6 +79,10 @@ def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
         _write_npz(options.output, results)
     if options.benchmark:
         print(_benchmark(lambda: function(**arguments)))
+    if options.profile is not None:
+        profile = program._profile(function, (), arguments)
+        profile.save(options.profile)
+        print(profile)
 
 
 def _leaves(tree: trees.Tree, path: list[str]) -> Iterator[tuple[str, trees.Tree]]:

@@ -27,6 +27,8 @@ class Field(enum.IntEnum):
     FAILED_CHECK = 4
     SHOWN = 5
     SCRATCH = 11
+    WORKSPACE = 13
+    RECORDER = 15
 
 
 class Device(enum.IntEnum):
@@ -39,6 +41,8 @@ class Device(enum.IntEnum):
     LAUNCH_GRID = 4
     UPLOAD = 5
     DOWNLOAD = 6
+    BEGIN_KERNEL = 7
+    END_KERNEL = 8
 
 
 SLOT_WORDS = 2
@@ -48,7 +52,7 @@ def call_device(context: Pointer, function: Device, *arguments: Pointer | Num) -
     results = [emitting.word_type()]
     if function in (Device.RESERVE, Device.ALLOCATE):
         results = [emitting.pointer_type()]
-    elif function in (Device.COPY, Device.UPLOAD):
+    elif function in (Device.COPY, Device.UPLOAD, Device.BEGIN_KERNEL, Device.END_KERNEL):
         results = []
     target = context.word(Field.DEVICE).load_pointer().word(function).load_pointer()
     operands = [x.value for x in (target, context, *arguments)]

@@ -326,8 +326,8 @@ class EntryLowering:
             sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
             operands += [self._index(size).value for static, size in sizes if static is None]
         operands += [output.value for output in outputs]
-        launcher = self._tables.launchers.name_for(call, self._plan.buffer)
-        launch = emitting.call(launcher, operands, [word_type()])
+        launcher, site = self._tables.launchers.callee(call, self._plan.buffer)
+        launch = emitting.call(launcher, [*operands, *site], [word_type()])
         if self._launch_counts[call.block] > MAX_INLINED_LAUNCHES:
             launch.attributes["no_inline"] = ir.UnitAttr.get()
         status = Num(launch.result)

@@ -27,9 +27,10 @@ def lower_to_native(module: ir.Module, target: Target) -> None:
     _check_state(entry_points)
     for function in sources:
         function.erase()
+    kernels, sites = tables.launchers.device_kernels, tables.launchers.sites
     manifest = Manifest(
         entry_points,
-        [dataclasses.replace(target.variant, kernels=tables.launchers.device_kernels)],
+        [dataclasses.replace(target.variant, kernels=kernels, sites=sites)],
         list(tables.weights.values()),
         list(tables.checks),
         tables.slot_count,

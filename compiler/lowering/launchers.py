@@ -7,8 +7,11 @@ from mlir import ir
 from tensorc.dialects import model, traversal, types
 from tensorc.lowering import cpu, gpu
 from tensorc.lowering.buffers import Buffer
+from tensorc.lowering.emitting import word
 from tensorc.lowering.gpu.device import DeviceModule
+from tensorc.lowering.recording import Recording
 from tensorc.lowering.targets import GpuTarget, Target
+from tensorc.runtime.manifest import Site
 
 
 class Launchers:
@@ -16,6 +19,7 @@ class Launchers:
         self._target = target
         self._kernels = {traversal.symbol_name(kernel): kernel for kernel in model.kernels(module)}
         self._names: dict[tuple[str, bool, tuple[int, ...]], str] = {}
+        self._recording = Recording(target)
         self._point = ir.InsertionPoint(model.entry_points(module)[0])
         with self._point:
             self._device = DeviceModule(module) if isinstance(target, GpuTarget) else None
@@ -24,7 +28,24 @@ class Launchers:
     def device_kernels(self) -> list[str]:
         return [] if self._device is None else self._device.names
 
-    def name_for(self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]) -> str:
+    @property
+    def sites(self) -> list[Site]:
+        return list(self._recording.sites)
+
+    def callee(
+        self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]
+    ) -> tuple[str, list[ir.Value]]:
+        """The function to call, and what it takes after the kernel's operands."""
+        name, kernel = self._name_for(call, buffers), self._kernels[call.attributes["callee"].value]
+        on_device = any(buffers[result].on_device for result in call.results)
+        site = self._recording.site(call, kernel, on_device)
+        if site is None:
+            return name, []
+        with self._point:
+            name = self._recording.wrapper(name, kernel)
+        return name, [word(site).value]
+
+    def _name_for(self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]) -> str:
         """On a GPU, a kernel has a function for each way in which its operands are placed."""
         symbol = call.attributes["callee"].value
         on_device = any(buffers[result].on_device for result in call.results)

@@ -48,10 +48,18 @@ class Launcher:
         with ir.InsertionPoint(self._block):
             self._status = word(abi.Status.OK)
 
-    def share(self, count: int, dtype: DType) -> None:
-        """Reserve a few elements through which the tasks of one launch reach the next."""
+    def share(self, count: Dim, dtype: DType) -> None:
+        """Reserve memory through which the tasks of one launch reach the next."""
+        size, context = count * dtype.itemsize, Pointer(self._context)
         with ir.InsertionPoint(self._block):
-            self._operands.append(Pointer.on_stack(count * dtype.itemsize).value)
+            if isinstance(size, int) and size <= STACK_SCRATCH_BYTES:
+                memory = Pointer.on_stack(size)
+            else:
+                slot = context.word(abi.Field.WORKSPACE)
+                byte_count = self._reader(self._operands, None).frame.index(size)
+                memory = Pointer(abi.call_device(context, abi.Device.RESERVE, slot, byte_count))
+                self._status = memory.is_null().select(abi.Status.OUT_OF_MEMORY, self._status)
+        self._operands.append(memory.value)
         self._shared_dtype = dtype
 
     def probe(self, body: Callable[[CpuReader], object]) -> list[Dim]:
@@ -68,9 +76,8 @@ class Launcher:
         scratch = frame.scratch_bytes
         with ir.InsertionPoint(self._block):
             if count == 1 and isinstance(scratch, int) and scratch <= STACK_SCRATCH_BYTES:
-                emitting.call(
-                    name, [*self._operands, word(0).value, Pointer.on_stack(scratch).value]
-                )
+                operands = [*self._operands, word(0).value, Pointer.on_stack(scratch).value]
+                self._unless_failed(lambda: _call_directly(name, operands))
                 return
             packed = Pointer.on_stack(8 * len(self._operands))
             for position, operand in enumerate(self._operands):
@@ -80,12 +87,17 @@ class Launcher:
             entry = Pointer(llvm.mlir_addressof(pointer_type(), f"{name}.packed"))
             sizes = self._reader(self._operands, None).frame
             arguments = (entry, packed, sizes.index(count), sizes.index(scratch))
-            self._status |= Num(
-                abi.call_device(Pointer(self._context), abi.Device.LAUNCH, *arguments)
+            context = Pointer(self._context)
+            self._unless_failed(
+                lambda: Num(abi.call_device(context, abi.Device.LAUNCH, *arguments))
             )
 
     def finish(self) -> None:
         traversal.finish_function(self._function, [self._status.value])
+
+    def _unless_failed(self, step: Callable[[], Num]) -> None:
+        is_well = self._status.equals(abi.Status.OK)
+        [self._status] = emitting.if_then(is_well, [self._status], lambda: [step()])
 
     def _define_task(
         self, task: Callable[[CpuReader, Dim], object], count: Dim, keep: bool
@@ -125,3 +137,8 @@ class Launcher:
         if self._shared_dtype is not None:
             reader.memory[SHARED] = Memory(Pointer(next(pending)), self._shared_dtype)
         return reader
+
+
+def _call_directly(name: str, operands: list[ir.Value]) -> Num:
+    emitting.call(name, operands)
+    return word(abi.Status.OK)

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 typedef struct tc_context tc_context;
+typedef struct tc_recorder tc_recorder;
 
 enum tc_status { TC_OK, TC_CHECK_FAILED, TC_OUT_OF_MEMORY, TC_CANCELLED, TC_DEVICE_FAILED };
 
@@ -45,6 +46,9 @@ typedef struct {
   void (*upload)(tc_context *, void *to, const void *from, int64_t bytes);
   /* One element to host memory. Waits for all earlier work, and returns a status. */
   int64_t (*download)(tc_context *, void *to, const void *from, int64_t bytes);
+  /* Around each kernel, if the context has a recorder. `site` is in the variant's `sites`. */
+  void (*begin_kernel)(tc_context *, int64_t site, int64_t flops, int64_t bytes);
+  void (*end_kernel)(tc_context *);
 } tc_device;
 
 /* What one call works with. Calls that overlap in time need a context each. */
@@ -58,6 +62,8 @@ struct tc_context {
   int64_t threads;
   int64_t slot_count;
   tc_slot scratch;
+  tc_slot workspace; /* on a CPU: through which the tasks of one launch reach the next */
+  tc_recorder *recorder; /* null unless the call is profiled */
 };
 
 /* `tensors` holds, for each argument and then each result, a pointer to dense row-major data and

@@ -34,12 +34,18 @@ static int64_t launch(tc_context *context, tc_task run, const void *arguments, i
   int64_t stride = round_up(scratch_bytes, 2 * ALIGNMENT);
   char *scratch = reserve(context, &context->scratch, stride * threads);
   if (!scratch) return TC_OUT_OF_MEMORY;
-  tc_run_tasks(run, arguments, count, threads, scratch, stride);
+  tc_recorder *recorder = context->recorder;
+  if (recorder) tc_record_tasks(recorder, run, arguments, count, threads, scratch, stride);
+  else tc_run_tasks(run, arguments, count, threads, scratch, stride);
   return TC_OK;
 }
 
-static const tc_device cpu = {
-    .reserve = reserve, .allocate = allocate, .copy = copy, .launch = launch};
+static const tc_device cpu = {.reserve = reserve,
+                              .allocate = allocate,
+                              .copy = copy,
+                              .launch = launch,
+                              .begin_kernel = tc_begin_kernel,
+                              .end_kernel = tc_end_kernel};
 
 tc_context *tc_create_context(const void *const *weights, int64_t slot_count, int64_t threads) {
   tc_context *context = calloc(1, sizeof(tc_context) + slot_count * sizeof(tc_slot));
@@ -55,5 +61,6 @@ tc_context *tc_create_context(const void *const *weights, int64_t slot_count, in
 void tc_destroy_context(tc_context *context) {
   for (int64_t slot = 0; slot < context->slot_count; slot++) free(context->slots[slot].data);
   free(context->scratch.data);
+  free(context->workspace.data);
   free(context);
 }

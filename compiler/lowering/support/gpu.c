@@ -73,7 +73,9 @@ static const tc_device device = {.reserve = reserve,
                                  .copy = copy,
                                  .launch_grid = launch_grid,
                                  .upload = upload,
-                                 .download = download};
+                                 .download = download,
+                                 .begin_kernel = tc_begin_device_kernel,
+                                 .end_kernel = tc_end_device_kernel};
 
 int64_t tc_wait_for_device(void) {
   if (tc_enter()) driver_wait_for_device();
@@ -162,6 +164,7 @@ void tc_destroy_gpu_context(tc_gpu_context *gpu) {
     if (context->scratch.data) driver_free(context->scratch.data);
     for (int position = 0; position < 2; position++)
       if (gpu->events[position]) driver_destroy_event(gpu->events[position]);
+    if (gpu->timers) tc_destroy_timers(gpu->timers);
     if (gpu->stream) driver_destroy_stream(gpu->stream);
   }
   tc_leave();
@@ -170,20 +173,15 @@ void tc_destroy_gpu_context(tc_gpu_context *gpu) {
 
 void *tc_stream(tc_gpu_context *gpu) { return gpu->stream; }
 
-static bool mark(tc_gpu_context *gpu, int which) {
-  void **event = &gpu->events[which];
-  return tc_flush(gpu->queue) && (*event || driver_create_event(event)) &&
-         driver_record(*event, gpu->stream);
-}
-
 static int64_t run_entry(tc_gpu_context *gpu, tc_entry entry, int64_t *tensors,
                          float *milliseconds) {
   drop_results(gpu);
-  if (milliseconds && !mark(gpu, 0)) return tc_failure();
+  if (milliseconds && !tc_mark(gpu, &gpu->events[0])) return tc_failure();
   int64_t status = entry(&gpu->context, tensors);
-  if (milliseconds) mark(gpu, 1);
+  if (milliseconds) tc_mark(gpu, &gpu->events[1]);
   if (!tc_finish(gpu->queue)) return tc_failure();
   if (milliseconds) driver_elapsed(milliseconds, gpu->events[0], gpu->events[1]);
+  tc_read_timers(gpu);
   if (status) drop_results(gpu);
   if (status == TC_OUT_OF_MEMORY) tc_fail(status, "there is not enough GPU memory for this call");
   if (status == TC_CANCELLED) tc_fail(status, "the call was cancelled");

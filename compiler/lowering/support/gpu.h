@@ -34,6 +34,7 @@ typedef struct {
 } tc_module;
 
 typedef struct tc_queue tc_queue;
+typedef struct tc_timers tc_timers;
 
 typedef struct {
   tc_context context;
@@ -41,6 +42,7 @@ typedef struct {
   tc_queue *queue;
   tc_block *results; /* that the last call allocated, and nobody has taken */
   void *events[2];
+  tc_timers *timers;
 } tc_gpu_context;
 
 const char *tc_message(void);
@@ -87,6 +89,14 @@ bool tc_enqueue(tc_queue *, const tc_grid *);
 bool tc_flush(tc_queue *);
 /* Flushes, and waits for the stream. */
 bool tc_finish(tc_queue *);
+
+/* gpu_profile.c. Flushes, and records an event, which it creates if it is null. */
+bool tc_mark(tc_gpu_context *, void **event);
+void tc_begin_device_kernel(tc_context *, int64_t site, int64_t flops, int64_t bytes);
+void tc_end_device_kernel(tc_context *);
+/* Into the recorder, if there is one. The stream must be idle. */
+void tc_read_timers(tc_gpu_context *);
+void tc_destroy_timers(tc_timers *);
 
 static inline bool tc_no_host_memory(void) {
   return tc_fail(TC_OUT_OF_MEMORY, "there is not enough host memory for this call");

@@ -21,4 +21,10 @@ void *tc_allocate_result(int64_t bytes);
 void tc_run_tasks(tc_task, const void *arguments, int64_t count, int64_t threads, char *scratch,
                   int64_t scratch_stride);
 
+/* profile.c */
+void tc_begin_kernel(tc_context *, int64_t site, int64_t flops, int64_t bytes);
+void tc_end_kernel(tc_context *);
+void tc_record_tasks(tc_recorder *, tc_task, const void *arguments, int64_t count, int64_t threads,
+                     char *scratch, int64_t scratch_stride);
+
 #endif

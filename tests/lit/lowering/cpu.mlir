@@ -33,7 +33,7 @@ func.func @static_tail(%x: tensor<5x7xf32>) -> tensor<5x7xf32> {
 // CHECK: llvm.intr.masked.load
 // CHECK: llvm.intr.masked.store
 // CHECK-LABEL: func.func @tc_entry_0(%arg0: !llvm.ptr, %arg1: !llvm.ptr) -> i64
-// CHECK: call @k0.map_0(
+// CHECK: call @k0.map_0.recorded(
 func.func @dynamic_tail(%x: tensor<?xf32>) -> tensor<?xf32> {
   %0 = "tc.exp"(%x) : (tensor<?xf32>) -> tensor<?xf32>
   return %0 : tensor<?xf32>
