@@ -7,10 +7,11 @@ from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import F32
 from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.attention.horizon import Horizon
-from tensorc.lowering.gpu.attention.partials import Partials
+from tensorc.lowering.gpu.attention.partials import ROW_PADDING, Partials
 from tensorc.lowering.gpu.attention.schedule import MAX_PIECES, Schedule
 from tensorc.lowering.gpu.attention.softmax import Partial, Softmax
-from tensorc.lowering.gpu.attention.sweep import Place, Sweep
+from tensorc.lowering.gpu.attention.sweep import Sweep
+from tensorc.lowering.gpu.attention.warps import Place
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import MAX_BLOCKS, GpuReader, Launcher
 from tensorc.lowering.gpu.maps import if_below
@@ -39,7 +40,7 @@ class Blocks:
         self._pieces = launcher.worked_out(pieces, 1, MAX_PIECES)
         self._all_rows = attention.heads * attention.rows
         if pieces != 1:
-            count = self._pieces * self._all_rows * Partials.stride(attention.width)
+            count = self._pieces * self._all_rows * (attention.width + ROW_PADDING)
             self._key = launcher.workspace(count * dims.minimum(pieces - 1, 1), attention.wide)
 
     def run(self, when: Dim) -> None:
@@ -57,11 +58,11 @@ class Blocks:
         with frame.shared_scope():
             sweep = Sweep(reader, self._attention, self._softmax, schedule, place)
             rows = sweep.run(self._span(reader, place, piece))
-        count = schedule.across * schedule.rows * Partials.stride(schedule.width)
-        memory = frame.shared(count, self._attention.wide)
+        memory = frame.shared(schedule.partials, self._attention.wide)
         partials = Partials(frame, memory, schedule.across, schedule.rows, schedule.width)
+        part = place.left // schedule.warp_keys
         for row, partial in zip(sweep.warp.rows, rows, strict=True):
-            partials.store_from_warp(sweep.warp, sweep.part, sweep.top + row, partial)
+            partials.store_from_warp(sweep.warp, part, place.top + row, partial)
         frame.barrier()
         self._deliver(reader, place, piece, partials)
 
@@ -77,16 +78,24 @@ class Blocks:
             _named(frame, number * band + member, heads),
             _named(frame, down - 1 - row, down),
         )
-        return Place(head, row * schedule.rows, column * schedule.width, thread), piece
+        thread = _in_bits(frame, thread, schedule.threads)
+        warp = thread // frame.target.warp_size
+        top, left = dims.delinearize(warp, (schedule.down, schedule.across))
+        corners = (row * schedule.rows, column * schedule.width)
+        return Place(
+            head, *corners, top * schedule.warp_rows, left * schedule.warp_keys, thread
+        ), piece
 
     def _span(self, reader: GpuReader, place: Place, piece: Dim) -> Span:
         """The block's tiles of keys."""
         attention, schedule = self._attention, self._schedule
+        most = dims.ceil_divide(attention.keys, schedule.keys)
+        if most == 1:
+            return 0, 1
         last_row = dims.minimum(place.row + schedule.rows, attention.rows) - 1
         tiles = dims.ceil_divide(self._horizon.end(reader, place.head, last_row), schedule.keys)
         if self._pieces == 1:
             return 0, tiles
-        most = dims.ceil_divide(attention.keys, schedule.keys)
         first, end = ((piece + n) * tiles // self._pieces for n in (0, 1))
         return reader.frame.name(first, most + 1), reader.frame.name(end, most + 1)
 
@@ -168,3 +177,10 @@ def _digits(frame: GpuFrame, number: Dim, shape: Shape, most: Dim) -> list[Dim]:
 
 def _named(frame: GpuFrame, value: Dim, size: Dim) -> Dim:
     return 0 if size == 1 else frame.name(value, size)
+
+
+def _in_bits(frame: GpuFrame, value: Dim, size: int) -> Dim:
+    """With a symbol for each low bit, so that swizzled addresses need no division."""
+    count, number = (size & -size).bit_length() - 1, frame.index(value)
+    low = sum(frame.name((number >> bit) & 1, 2) * 2**bit for bit in range(count))
+    return low + _named(frame, frame.name(number >> count), size >> count) * 2**count

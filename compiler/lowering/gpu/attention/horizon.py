@@ -27,6 +27,7 @@ class Horizon:
     def __init__(self, launcher: Launcher, attention: Attention) -> None:
         self._launcher, self._attention = launcher, attention
         self._skips = attention.keys - FEW_KEYS if attention.is_causal else 0
+        """Positive if any may be skipped."""
         if not dims.is_nonnegative(-self._skips):
             self._key = launcher.workspace(attention.heads * WARPS, BOOL)
 

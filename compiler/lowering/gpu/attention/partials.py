@@ -10,6 +10,8 @@ from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.kernels.frame import Memory
 
 LOADS_IN_FLIGHT = 8
+ROW_PADDING = 8
+"""Holds the peak and the total, keeps rows aligned, and starts neighbours in different banks."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,8 @@ class Partials:
     rows: Dim
     width: Dim
 
-    @staticmethod
-    def stride(width: Dim) -> Dim:
-        """Keeps rows aligned, and neighbouring ones in different banks of shared memory."""
-        return width + 8
-
     def _address(self, part: Dim, row: Dim, column: Dim) -> Dim:
-        return (part * self.rows + row) * self.stride(self.width) + column
+        return (part * self.rows + row) * (self.width + ROW_PADDING) + column
 
     def store_sums(self, part: Dim, row: Dim, column: Dim, sums: Num) -> None:
         self.frame.store(self.memory, self._address(part, row, column), sums)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tensorc.dialects import dims
+from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.lowering.gpu.attention.form import Attention
-from tensorc.lowering.gpu.attention.partials import Partials
+from tensorc.lowering.gpu.attention.partials import ROW_PADDING
 from tensorc.lowering.gpu.frame import SHARED_ALIGNMENT
 from tensorc.lowering.gpu.units import FmaUnit, Unit, WmmaUnit, choose_unit
 
@@ -49,12 +50,17 @@ class Schedule:
         return self.down * self.across * self.unit.target.warp_size
 
     @property
+    def partials(self) -> int:
+        """The elements of shared memory through which the warps' results leave."""
+        return self.across * self.rows * (self.width + ROW_PADDING)
+
+    @property
     def shared_bytes(self) -> int:
         unit = self.unit
         staged = self.rows * self.depth + self.stages * self.keys * (self.depth + self.width)
         weights = 0 if unit.chains else self.rows * self.keys
         padding = -(self.rows * self.depth * unit.dtype.itemsize) % SHARED_ALIGNMENT
-        partials = self.across * self.rows * Partials.stride(self.width) * unit.wide.itemsize
+        partials = self.partials * unit.wide.itemsize
         return max((staged + weights) * unit.dtype.itemsize + padding, partials)
 
     @property
@@ -93,7 +99,7 @@ def choose_schedules(attention: Attention) -> list[tuple[Schedule, Dim]]:
     target = attention.kernel.target
     unit = choose_unit(target, attention.dtype)
     if target.tile is not None:
-        return [(_as_asked(attention, unit, *target.tile), 1)]
+        return [(_as_asked(attention, unit, target.tile), 1)]
     *larger, smallest = _candidates(attention, unit)
     for schedule in larger:
         fills = 3 * dims.product(schedule.grid(attention)) - 2 * target.processors
@@ -107,6 +113,7 @@ def choose_schedules(attention: Attention) -> list[tuple[Schedule, Dim]]:
 
 def _candidates(attention: Attention, unit: Unit) -> list[Schedule]:
     """From the fastest on a full GPU to the one that makes the most blocks."""
+    # WMMA's operands take twice the registers.
     many = 32 if isinstance(unit, WmmaUnit) else 64
     shapes = [(unit, WARPS, 1, many), (unit, WARPS // 2, 1, 32), (unit, 1, 1, 32)]
     # Loading a mask takes registers, and other warps to run meanwhile.
@@ -122,11 +129,13 @@ def _candidates(attention: Attention, unit: Unit) -> list[Schedule]:
     ]
 
 
-def _as_asked(
-    attention: Attention, unit: Unit, rows: int, keys: int, depth: int, stages: int
-) -> Schedule:
-    fragments = dims.ceil_divide(rows, unit.rows)
-    down = min(fragments, max(WARPS, fragments // 2))
+def _as_asked(attention: Attention, unit: Unit, tile: tuple[int, ...]) -> Schedule:
+    """Or as near to that as fits."""
+    if len(tile) != 4 or min(tile) < 1:
+        raise InvalidOp(f"a tile is four positive numbers: rows, keys, depth, stages; got {tile}")
+    rows, keys, depth, stages = tile
+    fragments = -(-rows // unit.rows)
+    down = min(fragments, WARPS if fragments <= 2 * WARPS else 2 * WARPS)
     warp_rows = fragments // down * unit.rows
     return _fitted(attention, Schedule(unit, down, 1, warp_rows, keys, depth, WIDEST, stages))
 
@@ -153,13 +162,15 @@ def _fitted(attention: Attention, wish: Schedule) -> Schedule:
     while schedule.shared_bytes > unit.target.shared_bytes:
         schedule = _with_less_memory(schedule)
     is_resident = dims.is_nonnegative(schedule.depth - attention.depth)
-    return schedule if is_resident else replace(schedule, stages=1)
+    is_one_tile = dims.is_nonnegative(schedule.keys - attention.keys)
+    return schedule if is_resident and not is_one_tile else replace(schedule, stages=1)
 
 
 def _register_budget(unit: Unit) -> int:
-    """AMD's tiles pass through registers too, and so do the operands of plain multiply-adds."""
+    """For scores and sums, and short of spills unless the tile was asked for."""
     if unit.target.tile is not None:
         return 192
+    # AMD's tiles pass through registers too, and so do the operands of plain multiply-adds.
     return 176 if unit.target.is_nvidia and unit.chains else 96
 
 

@@ -6,9 +6,7 @@ further stage fetches both a tile earlier.
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
@@ -17,23 +15,21 @@ from tensorc.lowering import emitting
 from tensorc.lowering.gpu import staging
 from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.attention.schedule import Schedule
+from tensorc.lowering.gpu.attention.scores import Scores
 from tensorc.lowering.gpu.attention.softmax import Partial, Softmax, maximum
-from tensorc.lowering.gpu.attention.warps import Fragments, Loader, Rows, Warp, flatten, regroup
-from tensorc.lowering.gpu.frame import GpuFrame
+from tensorc.lowering.gpu.attention.warps import (
+    Fragments,
+    Loader,
+    Place,
+    Rows,
+    Warp,
+    flatten,
+    regroup,
+)
 from tensorc.lowering.gpu.launch import GpuReader
 from tensorc.lowering.gpu.staging import Copiers, Operand
 from tensorc.lowering.gpu.tiles import Tile
 from tensorc.lowering.kernels.frame import Span, fold_lanes
-
-
-@dataclass(frozen=True)
-class Place:
-    """The corner of a block's part of the result, and a thread in the block."""
-
-    head: Dim
-    row: Dim
-    column: Dim
-    thread: Dim
 
 
 class Sweep:
@@ -48,15 +44,15 @@ class Sweep:
         self._reader, self._frame, self._attention = reader, reader.frame, attention
         self._softmax, self._schedule, self._place = softmax, schedule, place
         frame, unit, head = reader.frame, schedule.unit, place.head
-        thread = _in_bits(frame, place.thread, schedule.threads)
-        layout = (schedule.down, schedule.across, frame.target.warp_size)
-        down, self.part, lane = dims.delinearize(thread, layout)
-        self._copiers = Copiers(schedule.threads, thread)
-        self.top, self._left = down * schedule.warp_rows, self.part * schedule.warp_keys
-        self.warp = Warp(frame, unit, lane, schedule.warp_rows)
+        self.warp = Warp(frame, unit, place, schedule.warp_rows)
+        self._scores = Scores(reader, attention, schedule, self.warp, softmax.takes_products)
+        self._copiers = Copiers(schedule.threads, place.thread)
         self._tiles = dims.ceil_divide(attention.keys, schedule.keys)
         self._is_resident = dims.is_nonnegative(schedule.depth - attention.depth)
         """Whether the queries are fetched just once."""
+        is_one_trip = self._is_resident and self._tiles == 1
+        self._values_ahead = 1 if is_one_trip else schedule.stages - 1
+        """By how many tiles. A sweep of one then waits for memory only once."""
 
         rows, keys, depth, width = attention.rows, attention.keys, attention.depth, attention.width
         operand = functools.partial(Operand.of, reader)
@@ -64,6 +60,7 @@ class Sweep:
         self._k = operand(attention.k, lambda j, e: attention.at_key(head, j, e), keys, depth)
         self._v = operand(attention.v, lambda c, j: attention.at_key(head, j, c), width, keys)
         if frame.target.is_nvidia and keys % schedule.keys == 0:
+            # There `_fetch` leaves out the tiles past the end.
             self._k = dataclasses.replace(self._k, outer=None)
             self._v = dataclasses.replace(self._v, depth=None)
         tile, stages = functools.partial(unit.tile, frame), schedule.stages
@@ -100,8 +97,8 @@ class Sweep:
     ) -> list[Partial]:
         schedule, warp = self._schedule, self.warp
         self._await_oldest()
-        land = self._fetch_values(number + schedule.stages - 1, span)
-        scores = self._scores(warp.to_rows(self._products(number, span, queries)), number)
+        land = self._fetch_values(number + self._values_ahead, span)
+        scores = self._scores.of(warp.to_rows(self._products(number, span, queries)), number)
         partials, weights = self._weigh(partials, scores)
         left = self._weight_loader(weights)
         land()
@@ -112,7 +109,7 @@ class Sweep:
 
         def right(column: int, step: Dim) -> Num:
             unit = schedule.unit
-            key = self._left + step * unit.depth
+            key = self._place.left + step * unit.depth
             return unit.load_right(values, warp.lane, column * unit.columns, key)
 
         sums = warp.to_fragments([partial.sums for partial in partials])
@@ -127,9 +124,9 @@ class Sweep:
             return
         lands = [self._fetch(self._q, self._queries, self._place.row, 0)]
         for stage in range(self._schedule.stages):
-            if stage:
-                lands.append(self._fetch_values(span[0] + stage - 1, span))
             lands.append(self._fetch_keys(span[0] + stage, span))
+            if stage < self._values_ahead:
+                lands.append(self._fetch_values(span[0] + stage, span))
         for land in lands:
             land()
 
@@ -161,17 +158,17 @@ class Sweep:
 
     def _fetch_values(self, number: Dim, span: Span) -> Callable[[], None]:
         tile, first = self._slot(self._values, number, span), number * self._schedule.keys
-        is_wanted = 1 if self._schedule.stages == 1 else span[1] - number
+        is_wanted = span[1] - number if self._values_ahead else 1
         land = self._fetch(self._v, tile, self._place.column, first, is_wanted)
         staging.commit(self._frame)
         return land
 
-    # Scores
+    # Products
 
     def _left_loader(self, tile: Tile, first: Dim) -> Loader:
         unit, lane = self._schedule.unit, self.warp.lane
         return lambda row, step: unit.load_left(
-            tile, lane, self.top + row * unit.rows, first + step * unit.depth
+            tile, lane, self._place.top + row * unit.rows, first + step * unit.depth
         )
 
     def _query_loader(self) -> Loader:
@@ -193,7 +190,7 @@ class Sweep:
         zeros = [[unit.zero()] * (schedule.warp_keys // unit.columns)] * down
 
         def right(column: int, step: Dim) -> Num:
-            key = self._left + column * unit.columns
+            key = self._place.left + column * unit.columns
             return unit.load_right(keys, self.warp.lane, key, step * unit.depth)
 
         if self._is_resident:
@@ -211,82 +208,6 @@ class Sweep:
 
         parts = dims.ceil_divide(self._attention.depth, schedule.depth)
         return regroup(frame.fold(parts, flatten(zeros), add_part), down)
-
-    def _scores(self, products: Rows, number: Dim) -> Rows:
-        """Only the tiles on the diagonal or at the end of the keys pay for hiding some."""
-        frame, attention, count = self._frame, self._attention, self._schedule.keys
-        first, flat = number * count, flatten(products)
-        overhang = 0 if attention.keys % count == 0 else first + count - attention.keys
-
-        def instead(margin: Dim, change: Callable[[Rows, Dim], Rows]) -> list[Num]:
-            rows = regroup(flat, len(products))
-            return frame.when_positive(margin, lambda: flatten(change(rows, first)), flat)
-
-        if attention.scale is None:
-            flat = instead(1 - overhang, self._masked)
-            flat = instead(overhang, self._masked_at_edge)
-        elif not self._softmax.takes_products:
-            flat = [product * attention.scale for product in flat]
-        flat = instead(overhang, self._before_the_end)
-        if attention.is_causal:
-            last = first + count - 1
-            flat = instead(last * attention.group - self._place.row, self._up_to_the_query)
-        return regroup(flat, len(products))
-
-    def _real_rows(self) -> list[Dim]:
-        """Those past the end repeat the last."""
-        count = self._attention.rows
-        rows = (self._place.row + self.top + row for row in self.warp.rows)
-        return [self._frame.name(dims.minimum(row, count - 1), count) for row in rows]
-
-    def _masked(self, products: Rows, first: Dim) -> Rows:
-        def score(row: Dim, column: Dim, run: Num) -> Num:
-            with self._frame.vector(run.lanes or 1) as lane:
-                key = first + self._left + column + lane
-                return self._attention.score(self._reader, self._place.head, row, key, run)
-
-        return [
-            self.warp.from_runs([score(row, *run) for run in self.warp.runs(vectors)])
-            for row, vectors in zip(self._real_rows(), products, strict=True)
-        ]
-
-    def _masked_at_edge(self, products: Rows, first: Dim) -> Rows:
-        frame, count = self._frame, self._attention.keys
-        columns = [column for column, _ in self.warp.runs(products[0], 1)]
-        keys = {
-            n: frame.name(dims.minimum(first + self._left + n, count - 1), count) for n in columns
-        }
-
-        def score(row: Dim, column: Dim, product: Num) -> Num:
-            return self._attention.score(self._reader, self._place.head, row, keys[column], product)
-
-        return [
-            self.warp.from_runs([score(row, *run) for run in self.warp.runs(vectors, 1)])
-            for row, vectors in zip(self._real_rows(), products, strict=True)
-        ]
-
-    def _before_the_end(self, scores: Rows, first: Dim) -> Rows:
-        room, most = self._attention.keys - first, self._schedule.keys
-        return self._only(scores, lambda _, key: self._frame.is_below(key, room, most))
-
-    def _up_to_the_query(self, scores: Rows, first: Dim) -> Rows:
-        group, rows = self._attention.group, self._schedule.rows
-        room, most = self._place.row + rows - first * group, self._schedule.keys * group + rows
-        return self._only(
-            scores, lambda row, key: self._frame.is_below(key * group + rows - 1 - row, room, most)
-        )
-
-    def _only(self, scores: Rows, is_visible: Callable[[Dim, Dim], Num]) -> Rows:
-        """With -inf elsewhere. `is_visible` gets a row and a key within the block's tile."""
-        return [
-            self.warp.from_runs(
-                [
-                    is_visible(self.top + row, self._left + column).select(score, -math.inf)
-                    for column, score in self.warp.runs(vectors, 1)
-                ]
-            )
-            for row, vectors in zip(self.warp.rows, scores, strict=True)
-        ]
 
     # Weights
 
@@ -327,8 +248,8 @@ class Sweep:
             return lambda row, step: lefts[row, step]
         for row, vectors in zip(warp.rows, weights, strict=True):
             for column, run in warp.runs(vectors):
-                self._weights.store(self.top + row, self._left + column, run)
-        return self._left_loader(self._weights, self._left)
+                self._weights.store(self._place.top + row, self._place.left + column, run)
+        return self._left_loader(self._weights, self._place.left)
 
 
 def _to_values(partials: list[Partial]) -> list[Num]:
@@ -337,13 +258,3 @@ def _to_values(partials: list[Partial]) -> list[Num]:
 
 def _fold_row(row: list[Num], combine: Callable[[Num, Num], Num]) -> Num:
     return fold_lanes(functools.reduce(combine, row), combine)
-
-
-def _in_bits(frame: GpuFrame, value: Dim, size: int) -> Dim:
-    """With a symbol for each low bit, so that swizzled addresses need no division."""
-    count = (size & -size).bit_length() - 1
-    number = frame.index(value)
-    bits = [frame.name((number >> bit) & 1, 2) * 2**bit for bit in range(count)]
-    return sum(bits) + (
-        0 if size == 2**count else frame.name(number >> count, size >> count) * 2**count
-    )

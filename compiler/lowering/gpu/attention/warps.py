@@ -1,6 +1,7 @@
 """A warp's matrices of scores and of sums, seen as the rows that each lane has a part of."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
@@ -17,9 +18,24 @@ Loader = Callable[[int, Dim], Num]
 """An operand's fragment, by its number along the outer axis and its step along the depth."""
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a thread works."""
+
+    head: Dim
+    row: Dim
+    column: Dim
+    """The corner of its block's part of the result."""
+    top: Dim
+    left: Dim
+    """The corner of its warp's part of each tile of scores."""
+    thread: Dim
+
+
 class Warp:
-    def __init__(self, frame: GpuFrame, unit: Unit, lane: Dim, rows: int) -> None:
-        self.frame, self.unit, self.lane = frame, unit, lane
+    def __init__(self, frame: GpuFrame, unit: Unit, place: Place, rows: int) -> None:
+        self.frame, self.unit, self.place = frame, unit, place
+        self.lane = lane = place.thread % unit.target.warp_size
         by_row: dict[Dim, list[int]] = {}
         for element in range(unit.size):
             by_row.setdefault(unit.position(lane, element)[0], []).append(element)
