@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tensorc import pipeline
+from tensorc.dialects import progress
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import Model
 from tensorc.frontends import mlir
 from tensorc.frontends import numpy as numpy_frontend
 from tensorc.frontends.examples import DynamicAxes, Request
-from tensorc.lowering.targets import find_target
+from tensorc.lowering.targets import find_targets
 from tensorc.runtime.program import Program, checked_threads
 
 
@@ -56,7 +57,8 @@ def compile(
     """Compile `source` for inputs like the examples.
 
     kwargs: example keyword inputs.
-    target: "cpu" for this machine, or a name such as "cpu:x86-64-v3" or "cuda:sm_80".
+    target: "cpu" for this machine, or a name such as "cpu:x86-64-v3" or "cuda:sm_80". With
+        several CPUs, as in "cpu:x86-64-v3,cpu:x86-64", the fastest that can run is used.
     dynamic: input position or name -> axis -> the name of a size that may vary between calls.
     static: the parameters whose values are compiled in.
     strict: keep loops over floats, whose closed forms round differently.
@@ -64,13 +66,13 @@ def compile(
     emulate: run a GPU target's kernels on the host, slowly and with checks, for testing.
     tf32: let a GPU's matrix units round the operands of float32 products to 10 bits of fraction.
     """
-    find_target(target)
+    find_targets(target)
     threads = checked_threads(threads)
-    model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)
-    with mlir_context():
-        return pipeline.build_program(
-            model, pipeline.Options(target, strict, tf32), threads, emulate
-        )
+    with progress.shown():
+        model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)
+        with mlir_context():
+            options = pipeline.Options(target, strict, tf32)
+            return pipeline.build_program(model, options, threads, emulate)
 
 
 def _read(path: Path, request: Request) -> Model:

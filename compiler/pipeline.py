@@ -1,13 +1,15 @@
 """The passes by name, and the stages that they form. All of it runs inside `mlir_context`."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from mlir import ir
 
 from tensorc.dialects import model as models
-from tensorc.dialects import traversal
+from tensorc.dialects import progress, traversal
 from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.dialects.interpreter import Interpreter
 from tensorc.dialects.types import Array
@@ -16,7 +18,7 @@ from tensorc.lowering import buffers, host, linalg, llvm, toolchain
 from tensorc.lowering.gpu.device import device_module
 from tensorc.lowering.math import expand_math
 from tensorc.lowering.support_library import support_library
-from tensorc.lowering.targets import GpuTarget, Target, find_target
+from tensorc.lowering.targets import GpuTarget, Target, find_targets
 from tensorc.passes import (
     checks,
     cleanup,
@@ -33,13 +35,14 @@ from tensorc.passes import (
 )
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.manifest import TensorSpec
+from tensorc.runtime.manifest import Manifest, TensorSpec, Variant
 from tensorc.runtime.program import Program
 
 
 @dataclass(frozen=True)
 class Options:
     target: str = "cpu"
+    """`build` takes several CPUs, with commas between them."""
     strict: bool = False
     """Keep loops over floats, whose closed forms round differently."""
     tf32: bool = False
@@ -49,7 +52,9 @@ class Options:
 
     @property
     def machine(self) -> Target:
-        target = find_target(self.target)
+        target, *others = find_targets(self.target)
+        if others:
+            raise CompileError(f"a module is lowered for one target, so choose from {self.target}")
         if isinstance(target, GpuTarget):
             return dataclasses.replace(target, tf32=self.tf32, tile=self.tile)
         return target
@@ -185,7 +190,11 @@ def run_pass(name: str, module: ir.Module, options: Options) -> str | None:
 
 def run_stages(module: ir.Module, options: Options, until: str = "llvm") -> None:
     """Continue from wherever the module is, to the end of the stage `until`."""
-    first, last = _next_stage(module), STAGE_NAMES.index(until)
+    _run_stages(module, options, _next_stage(module), until)
+
+
+def _run_stages(module: ir.Module, options: Options, first: int, until: str) -> None:
+    last = STAGE_NAMES.index(until)
     # The two stages of generated code are alternatives.
     if first > last + 1 + (until == "vector" and device_module(module) is None):
         raise CompileError(f"the module is already past the stage {until!r}")
@@ -196,6 +205,7 @@ def run_stages(module: ir.Module, options: Options, until: str = "llvm") -> None
         if stage.name == skipped:
             continue
         for name in stage.passes:
+            progress.step(f"{name} for {options.target}")
             run_pass(name, module, options)
         verify(module)
         with llvm.without_recipes(module):
@@ -221,25 +231,67 @@ def assembly(module: ir.Module, options: Options) -> str:
 
 
 def build(model: models.Model, options: Options) -> Artifact:
-    run_stages(model.module, options)
-    manifest, target = host.manifest_of(model.module), host.target_of(model.module)
-    [variant] = manifest.variants
-    if options.target not in ("cpu", variant.target):
-        raise CompileError(f"the module was lowered for {variant.target}, not {options.target}")
-    host_code = toolchain.shared_library(llvm.llvm_ir(model.module), target.host)
+    manifests: list[Manifest] = []
+    libraries: dict[str, bytes] = {}
+    sources: dict[str, Interpreter] = {}
+    with ThreadPoolExecutor(1) as background:
+        # These take clang a while, during which Python has the passes to run.
+        for wanted in find_targets(options.target):
+            background.submit(support_library, wanted.variant)
+        modules = _lower_variants(model.module, options)
+    for module in modules:
+        manifests.append(host.manifest_of(module))
+        [variant] = manifests[-1].variants
+        libraries |= _libraries(module, variant)
+        interpreter = Interpreter(module, model.weights)
+        sources |= {spec.name: interpreter for spec in variant.weights}
+    manifest = dataclasses.replace(manifests[0], variants=[x.variants[0] for x in manifests])
+    written = itertools.count()
+
+    def weight(spec: TensorSpec) -> Array:
+        progress.step("weights", next(written), len(sources))
+        return sources[spec.name].weight(spec.name, spec.static_shape or (), spec.numpy_dtype)
+
+    return Artifact.assemble(manifest, libraries, weight)
+
+
+def _lower_variants(module: ir.Module, options: Options) -> list[ir.Module]:
+    """`module` itself for the fastest target, and a copy for each of the others."""
+    each = [dataclasses.replace(options, target=x.name) for x in find_targets(options.target)]
+    if host.MANIFEST in module.operation.attributes:
+        lowered = host.target_of(module).name
+        if options.target != "cpu" and [own.target for own in each] != [lowered]:
+            raise CompileError(f"the module was lowered for {lowered}, not {options.target}")
+    first = _next_stage(module)
+    if first == 0:
+        # Up to here, no pass looks at which CPU it is.
+        _run_stages(module, each[0], first, "optimized")
+        first = STAGE_NAMES.index("kernels")
+    modules = [module, *(_copy(module) for _ in each[1:])]
+    for own, own_options in zip(modules, each, strict=True):
+        _run_stages(own, own_options, first, "llvm")
+    return modules
+
+
+def _copy(module: ir.Module) -> ir.Module:
+    copy = ir.Module.create(module.operation.location)
+    for name in module.operation.attributes:
+        copy.operation.attributes[name] = module.operation.attributes[name]
+    for op in traversal.operations(module.body):
+        op.clone(ip=ir.InsertionPoint(copy.body))
+    return copy
+
+
+def _libraries(module: ir.Module, variant: Variant) -> dict[str, bytes]:
+    target = host.target_of(module)
     libraries = {
-        artifacts.code_name(variant): host_code,
+        artifacts.code_name(variant): toolchain.shared_library(llvm.llvm_ir(module), target.host),
         artifacts.support_name(variant): support_library(variant),
     }
     if isinstance(target, GpuTarget):
-        image = toolchain.device_image(llvm.device_llvm_ir(model.module), target)
+        image = toolchain.device_image(llvm.device_llvm_ir(module), target)
         libraries[artifacts.device_name(variant)] = image
-    interpreter = Interpreter(model.module, model.weights)
-
-    def weight(spec: TensorSpec) -> Array:
-        return interpreter.weight(spec.name, spec.static_shape or (), spec.numpy_dtype)
-
-    return Artifact.assemble(manifest, libraries, weight)
+    return libraries
 
 
 def build_program(

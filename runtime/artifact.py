@@ -118,6 +118,9 @@ class Artifact:
             np.ndarray(array.shape, spec.numpy_dtype, content, offset)[...] = array
         return Artifact(content, "the compiled program")
 
+    def weights(self, variant: Variant) -> list[Bytes]:
+        return [self._tensor(_weight_name(spec)) for spec in variant.weights]
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write beside `path` and rename, so that a reader sees the old file or the new one."""
         final = Path(os.path.realpath(path))
@@ -158,8 +161,8 @@ class Artifact:
         self.libraries = {name: self._tensor(name).tobytes() for name in names}
         if _checksum(metadata["tensorc.manifest"], self.libraries) != metadata["tensorc.checksum"]:
             raise self._damaged("its manifest or code does not match its checksum")
-        self.weights = [self._tensor(_weight_name(spec)) for spec in self.manifest.weights]
-        for spec, data in zip(self.manifest.weights, self.weights, strict=True):
+        for spec in self.manifest.weights:
+            data = self._tensor(_weight_name(spec))
             if data.size != _byte_count(spec) or (data.size and data.ctypes.data % ALIGNMENT):
                 raise self._damaged(f"weight {spec.name!r} has the wrong size or alignment")
 

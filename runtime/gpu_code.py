@@ -46,7 +46,7 @@ class GpuCode:
         # At exit, a daemon thread may still be inside the code.
         finalizer = weakref.finalize(self, _unload, gpu, self._module, self._code, self._idle)
         finalizer.atexit = False
-        self._weights = [device_arrays.upload(gpu, weight, None) for weight in artifact.weights]
+        self._weights = [device_arrays.upload(gpu, x, None) for x in artifact.weights(variant)]
         self._weight_table = np.array([weight._words[0] for weight in self._weights], np.uintp)
         self.state_lock = threading.Lock()
         self.state: dict[str, Any] = {
@@ -64,7 +64,7 @@ class GpuCode:
         except IndexError:
             library = self.gpu.library
             create, destroy = library.tc_create_gpu_context, library.tc_destroy_gpu_context
-            weights, slots = self._weight_table.ctypes.data, self._manifest.slot_count
+            weights, slots = self._weight_table.ctypes.data, self.variant.slot_count
             address = self.gpu.create(create, destroy, self._module, weights, slots)
             return Context(address, library.tc_stream(address))
 
@@ -81,7 +81,7 @@ class GpuCode:
         milliseconds = None if timer is None else ctypes.byref(timer)
         status = self.gpu.library.tc_run(context.address, function, tensors, milliseconds)
         if status == native.CHECK_FAILED:
-            raise InputError(native.failed_check(self._manifest, context.address))
+            raise InputError(native.failed_check(self.variant, context.address))
         self.gpu.check(status)
 
     def adopt(

@@ -1,6 +1,7 @@
 """What an artifact says about itself. `docs/artifact.md` describes each field."""
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ class TensorSpec:
     state: str | None = None
     """The persistent tensor that this argument reads or this result replaces."""
 
-    @property
+    @functools.cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
         return dtype_named(self.dtype)
 
@@ -72,6 +73,10 @@ class Variant:
     kernels: list[str] = field(default_factory=list)
     """On a GPU: the names in the device code, which launches refer to by position."""
     sites: list[Site] = field(default_factory=list)
+    weights: list[TensorSpec] = field(default_factory=list)
+    """In the order of the code's table of pointers. One name means one content in all variants."""
+    checks: list[str] = field(default_factory=list)
+    slot_count: int = 1
 
     @property
     def platform(self) -> str:
@@ -83,10 +88,13 @@ class Variant:
 class Manifest:
     entry_points: list[EntryPoint]
     variants: list[Variant]
-    weights: list[TensorSpec]
-    checks: list[str]
-    slot_count: int
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def weights(self) -> list[TensorSpec]:
+        """Those of all variants, once each."""
+        named = {spec.name: spec for variant in self.variants for spec in variant.weights}
+        return list(named.values())
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -108,11 +116,9 @@ class Manifest:
             )
             for entry in data["entry_points"]
         ]
-        variants = [
-            Variant(**variant | {"sites": [Site(*site) for site in variant.get("sites", [])]})
-            for variant in data["variants"]
-        ]
-        weights = specs(data["weights"])
-        return Manifest(
-            entry_points, variants, weights, data["checks"], data["slot_count"], data["remarks"]
-        )
+
+        def variant(found: dict[str, Any]) -> Variant:
+            sites = [Site(*site) for site in found["sites"]]
+            return Variant(**found | {"sites": sites, "weights": specs(found["weights"])})
+
+        return Manifest(entry_points, list(map(variant, data["variants"])), data["remarks"])

@@ -14,12 +14,17 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import artifact as artifacts
+from tensorc.runtime.arrays import address_of
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.errors import DeviceError, Error, InputError
-from tensorc.runtime.manifest import Manifest, Variant
+from tensorc.runtime.manifest import Variant
 
 CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
 _OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
+LARGE_RESULT_BYTES = 128 << 10
+"""From here on, the support library recycles the memory of results."""
+_COPIED_RESULT_BYTES = 32 << 10
+"""Copying fewer is quicker than wrapping them."""
 _ROOFLINE_BYTES = 256 << 20
 
 
@@ -36,10 +41,10 @@ class _Context(ctypes.Structure):
     )
 
 
-def failed_check(manifest: Manifest, context: int) -> str:
+def failed_check(variant: Variant, context: int) -> str:
     fields = _Context.from_address(context)
     # Messages are format strings in which users' text has its braces doubled.
-    return manifest.checks[int(fields.failed_check)].format(*fields.shown)
+    return variant.checks[int(fields.failed_check)].format(*fields.shown)
 
 
 _library_numbers = itertools.count()
@@ -89,7 +94,10 @@ class NativeCode:
         self.variant, self.threads = variant, threads
         self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
         self._code = open_library(artifact.libraries[artifacts.code_name(variant)])
-        self._weights = np.array([weight.ctypes.data for weight in artifact.weights], np.uintp)
+        self._weights = np.array(list(map(address_of, artifact.weights(variant))), np.uintp)
+        # This one keeps the GIL, which could take far longer to get back than the copy does.
+        prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+        self._move_result = prototype(("tc_move_result", self._support))
         self._idle: list[int] = []
         # At exit, a daemon thread may still be inside the code.
         finalizer = weakref.finalize(self, _unload, self._support, self._code, self._idle)
@@ -114,8 +122,12 @@ class NativeCode:
             self._idle.append(context)
 
     def adopt(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-        """An array that owns memory which a call allocated."""
+        """An array in place of memory which a call allocated."""
         size = math.prod(shape) * dtype.itemsize
+        if size < _COPIED_RESULT_BYTES:
+            copy = np.empty(shape, dtype)
+            self._move_result(address_of(copy), address, size)
+            return copy
         memory = _Allocation(address, size, self._support.tc_release)
         return np.asarray(memory).view(dtype).reshape(shape)
 
@@ -129,7 +141,7 @@ class NativeCode:
         return _roofline(self._support, vector_bytes, self.threads)
 
     def _new_context(self) -> int:
-        slots = self._artifact.manifest.slot_count
+        slots = self.variant.slot_count
         context = self._support.tc_create_context(self._weights.ctypes.data, slots, self.threads)
         if not context:
             raise DeviceError(_OUT_OF_MEMORY_MESSAGE)
@@ -137,7 +149,7 @@ class NativeCode:
 
     def _error(self, status: int, context: int) -> Error:
         if status == CHECK_FAILED:
-            return InputError(failed_check(self._artifact.manifest, context))
+            return InputError(failed_check(self.variant, context))
         if status == _OUT_OF_MEMORY:
             return DeviceError(_OUT_OF_MEMORY_MESSAGE)
         return Error("the call was cancelled")

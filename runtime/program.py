@@ -35,7 +35,7 @@ class Program:
         self._loaded: tuple[NativeCode | GpuCode, dict[str, Call | GpuCall]] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._main(*args, **kwargs)
+        return self._main.call(args, kwargs)
 
     def entry(self, name: str) -> Callable[..., Any]:
         """One of several entry points. Calling the program itself runs `main`, or the first."""
@@ -67,6 +67,11 @@ class Program:
     def remarks(self) -> list[str]:
         """For each loop, what was folded, or why nothing was."""
         return list(self._manifest.remarks)
+
+    @property
+    def target(self) -> str:
+        """The name of the variant that runs on this machine."""
+        return machine.choose_variant(self._manifest.variants).target
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program to one `.tcx` file, atomically."""

@@ -11,10 +11,11 @@ from pathlib import Path
 from mlir import ir
 
 from tensorc import api, pipeline
+from tensorc.dialects import progress
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import WEIGHTS_FILE, Model, remarks
-from tensorc.lowering.targets import find_target
+from tensorc.lowering.targets import find_targets
 from tensorc.tools import process, sources, text
 from tensorc.tools.inputs import parse_arguments
 
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options, inputs = parse_arguments(parser, argv)
     if options.emit is None and options.output == text.STREAM:
         parser.error("name the file to write with -o OUT.tcx, or choose a text form with --emit")
+    if options.emit is not None and "," in options.target:
+        parser.error("--emit writes the text for one target, so name only one")
     if options.emit == "ptx" and not options.target.startswith("cuda:"):
         parser.error("--emit ptx needs an NVIDIA target, as in --target cuda:sm_80")
     if options.source.endswith(".py"):
@@ -48,7 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("source", metavar="SOURCE", help="model.mlir, model.pt2 or file.py:name")
     parser.add_argument("-o", "--output", default=text.STREAM, metavar="OUT")
-    parser.add_argument("--target", default="cpu", help="such as cuda:sm_80; default: cpu")
+    parser.add_argument(
+        "--target",
+        default="cpu",
+        help="such as cuda:sm_80, or several CPUs: cpu:x86-64-v3,cpu:x86-64; default: cpu",
+    )
     parser.add_argument(
         "--emit",
         choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY],
@@ -94,7 +101,7 @@ def _dynamic_axis(word: str) -> tuple[str, int, str]:
 def _compile(
     options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
 ) -> None:
-    find_target(options.target)
+    find_targets(options.target)
     python = _PYTHON_SOURCE.fullmatch(options.source)
     path = Path(python[1] if python else options.source)
     _check_output(path, options)
@@ -108,7 +115,8 @@ def _compile(
     settings = pipeline.Options(options.target, options.strict, options.tf32)
     with mlir_context():
         if options.emit is None:
-            pipeline.build(model, settings).save(options.output)
+            with progress.shown():
+                pipeline.build(model, settings).save(options.output)
         elif options.emit in _ASSEMBLY:
             text.write(pipeline.assembly(model.module, settings), options.output)
         else:

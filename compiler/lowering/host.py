@@ -27,15 +27,15 @@ def lower_to_native(module: ir.Module, target: Target) -> None:
     _check_state(entry_points)
     for function in sources:
         function.erase()
-    kernels, sites = tables.launchers.device_kernels, tables.launchers.sites
-    manifest = Manifest(
-        entry_points,
-        [dataclasses.replace(target.variant, kernels=kernels, sites=sites)],
-        list(tables.weights.values()),
-        list(tables.checks),
-        tables.slot_count,
-        model.remarks(module),
+    variant = dataclasses.replace(
+        target.variant,
+        kernels=tables.launchers.device_kernels,
+        sites=tables.launchers.sites,
+        weights=list(tables.weights.values()),
+        checks=list(tables.checks),
+        slot_count=tables.slot_count,
     )
+    manifest = Manifest(entry_points, [variant], model.remarks(module))
     module.operation.attributes[MANIFEST] = ir.StringAttr.get(manifest.to_json())
 
 

@@ -132,3 +132,13 @@ def find_target(name: str) -> Target:
                 return target
         raise CompileError("tensorc runs on Linux on x86-64 or aarch64; name a target instead")
     raise CompileError(f"unknown target {name!r}; the targets are cpu, {', '.join(TARGETS)}")
+
+
+def find_targets(names: str) -> list[Target]:
+    """One target, or several CPUs with commas between them. The fastest comes first."""
+    if not isinstance(names, str):
+        raise CompileError(f"target must be a string such as 'cpu:x86-64-v3,cpu:x86-64': {names!r}")
+    found = {find_target(name.strip()) for name in names.split(",")}
+    if len(found) > 1 and any(isinstance(target, GpuTarget) for target in found):
+        raise CompileError(f"only CPU targets can share a program; compile for each of {names}")
+    return [target for target in TARGETS.values() if target in found]

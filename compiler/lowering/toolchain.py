@@ -9,15 +9,19 @@ import itertools
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ziglang
 
-from tensorc.lowering import cache
+from tensorc.dialects import progress
+from tensorc.lowering import cache, parts
 from tensorc.lowering.targets import CpuTarget, GpuTarget, Target
+from tensorc.runtime.machine import default_threads
 
 _ZIG = Path(ziglang.__file__).parent / "zig"
 _OLDEST_GLIBC = "2.28"
+_PTX_PREAMBLE = (b".version ", b".target ", b".address_size ", b".extern .shared ")
 
 
 def assembly(llvm_ir: str, target: Target) -> str:
@@ -25,14 +29,34 @@ def assembly(llvm_ir: str, target: Target) -> str:
 
 
 def shared_library(llvm_ir: str, target: CpuTarget) -> bytes:
-    return link([compile_ir(llvm_ir, [*_flags(target), "-c"])])
+    return link(_compile_parts(llvm_ir, target, "-c"))
 
 
 def device_image(llvm_ir: str, target: GpuTarget) -> bytes:
     """What the driver loads: PTX, or an AMD code object."""
     if target.is_nvidia:
-        return assembly(llvm_ir, target).encode()
-    return link([compile_ir(llvm_ir, [*_flags(target), "-c"])], ["--no-undefined"])
+        return _join_ptx(_compile_parts(llvm_ir, target, "-S"))
+    # Each part brings a note that lists its kernels, and ROCm merges them.
+    return link(_compile_parts(llvm_ir, target, "-c"), ["--no-undefined"])
+
+
+def _compile_parts(llvm_ir: str, target: Target, mode: str) -> list[bytes]:
+    modules = parts.split(llvm_ir)
+    compile_one = functools.partial(compile_ir, flags=[*_flags(target), mode])
+    with ThreadPoolExecutor(default_threads()) as pool:
+        outputs = pool.map(compile_one, modules)
+        return list(progress.counted(f"native code for {target.name}", outputs, len(modules)))
+
+
+def _join_ptx(modules: Sequence[bytes]) -> bytes:
+    """Kernels call nothing, so their modules have only a preamble in common."""
+    lines, seen = [], set()
+    for line in b"".join(modules).splitlines(keepends=True):
+        if line not in seen:
+            lines.append(line)
+        if line.startswith(_PTX_PREAMBLE):
+            seen.add(line)
+    return b"".join(lines)
 
 
 def _flags(target: Target) -> list[str]:

@@ -155,7 +155,7 @@ def test_loading_and_releasing_leaks_no_descriptors(saved):
 def test_an_artifact_is_a_safetensors_file(saved):
     with safetensors.safe_open(saved, "np") as file:
         manifest = json.loads(file.metadata()["tensorc.manifest"])
-        [weight] = manifest["weights"]
+        [weight] = manifest["variants"][0]["weights"]
         packed = file.get_tensor(f"weights/{weight['name']}")
     np.testing.assert_array_equal(np.hstack(list(packed))[:, :300], W)
 
