@@ -1,11 +1,34 @@
 """Callers' tensors as NumPy arrays, without a copy."""
 
+import ctypes
+import sys
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime.errors import InputError
+
+_POINTER_AT = ctypes.c_size_t.from_address
+_OBJECT_HEAD = object.__basicsize__
+
+
+def _address_by_layout(array: npt.NDArray[Any]) -> int:
+    """As `PyArray_DATA` in NumPy's C interface finds it: first after the object's head."""
+    return _POINTER_AT(id(array) + _OBJECT_HEAD).value
+
+
+def _address_by_asking(array: npt.NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def _knows_layout() -> bool:
+    view = np.empty(2)[1:]
+    return sys.implementation.name == "cpython" and _address_by_layout(view) == view.ctypes.data
+
+
+# Asking takes longer than all the rest of a tiny call.
+address_of = _address_by_layout if _knows_layout() else _address_by_asking
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -23,7 +46,10 @@ def is_array(value: object) -> bool:
 
 
 def as_array(value: Any, name: str) -> npt.NDArray[Any]:
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is np.ndarray:
+        return value
+    # Naming `np.ma` imports it.
+    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
         raise InputError(f"input {name} is a masked array; pass its data and its mask apart")
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)

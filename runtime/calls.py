@@ -5,23 +5,23 @@ import copy
 import math
 import operator
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import trees
-from tensorc.runtime.arrays import as_array
+from tensorc.runtime.arrays import address_of, as_array
 from tensorc.runtime.artifact import DTYPE_NAMES
 from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
-from tensorc.runtime.native import NativeCode
+from tensorc.runtime.native import LARGE_RESULT_BYTES, NativeCode
 from tensorc.runtime.recorder import Recorder
 
 Array = npt.NDArray[Any]
 
-_LARGE_RESULT_BYTES = 128 << 10
+_NUMBERS = (int, float, np.integer)
 
 
 class State:
@@ -46,24 +46,28 @@ class Call:
         self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in entry.arguments]
         self._results = [(spec, spec.numpy_dtype, _small_shape(spec)) for spec in entry.results]
         self._is_stateful = entry.is_stateful
-        self._is_flat = entry.is_flat
+        # A flat program's parameters are its arguments, which spares most calls the binding.
+        self._flat_count = len(entry.arguments) if entry.is_flat else None
+        self._names = [parameter.name for parameter in entry.signature.parameters]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        count = len(self._arguments)
-        is_bound = self._is_flat and not kwargs and len(args) == count
-        leaves = args if is_bound else self._signature.bind(args, kwargs, count)
+        return self.call(args, kwargs)
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        leaves = self._bind(args, kwargs) if kwargs or len(args) != self._flat_count else args
         words: list[int] = []
         inputs = []
-        for leaf, (spec, dtype, rank) in zip(leaves, self._arguments, strict=True):
+        for slot, (spec, dtype, rank) in enumerate(self._arguments):
+            leaf = leaves[slot]
             if type(leaf) is not np.ndarray or leaf.dtype != dtype or leaf.ndim != rank:
                 leaf = self._state.tensors[spec.state] if spec.state else convert(leaf, spec)
             flags = leaf.flags
             if not (flags.c_contiguous and flags.aligned):
                 leaf = _dense_copy(leaf, spec)
             inputs.append(leaf)
-            words.append(leaf.ctypes.data)
+            words.append(address_of(leaf))
             words += leaf.shape
-        updated = self._updated_inputs(leaves) if self._signature.updates else []
+        updated = self._updated_inputs(leaves) if self._signature.updates else ()
         results = self._run(words)
         for destination, slot in updated:
             destination[...] = results[slot]
@@ -78,6 +82,14 @@ class Call:
         recorded._function = function
         return recorded
 
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if len(args) + len(kwargs) == self._flat_count:
+            try:
+                return [*args, *map(kwargs.__getitem__, self._names[len(args) :])]
+            except KeyError:
+                pass
+        return self._signature.bind(args, kwargs, len(self._arguments))
+
     def _run(self, words: list[int]) -> list[Any]:
         results: list[Any] = []
         unsized = []
@@ -87,10 +99,9 @@ class Call:
                 results.append(None)
                 words += [0] * (1 + len(spec.shape))
             else:
-                results.append(
-                    self._state.tensors[spec.state] if spec.state else np.empty(shape, dtype)
-                )
-                words.append(results[-1].ctypes.data)
+                result = self._state.tensors[spec.state] if spec.state else np.empty(shape, dtype)
+                results.append(result)
+                words.append(address_of(result))
                 words += shape
         tensors = array.array("q", words)
         try:
@@ -140,7 +151,7 @@ def shares_memory(updated: TensorSpec, other: TensorSpec) -> InputError:
 def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
     """The shape of a result that Python provides. Native code allocates, and recycles, the rest."""
     shape = spec.static_shape
-    is_small = math.prod(shape or ()) * spec.numpy_dtype.itemsize < _LARGE_RESULT_BYTES
+    is_small = math.prod(shape or ()) * spec.numpy_dtype.itemsize < LARGE_RESULT_BYTES
     return shape if is_small or spec.state else None
 
 
@@ -153,7 +164,7 @@ def _dense_copy(value: Array, spec: TensorSpec) -> Array:
 
 def convert(value: Any, spec: TensorSpec) -> Array:
     dtype = spec.numpy_dtype
-    if not spec.shape and isinstance(value, int | float | np.integer):
+    if not spec.shape and isinstance(value, _NUMBERS):
         return _convert_number(value, spec)
     found = as_array(value, spec.name)
     check_type(found.dtype, found.shape, spec)

@@ -43,6 +43,9 @@ class GpuCall:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, None)
 
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self._call(args, kwargs, None)
+
     def timed(self, /, *args: Any, **kwargs: Any) -> tuple[Any, float]:
         """The result, and the seconds between device events before and after the program's work."""
         timer = ctypes.c_float()

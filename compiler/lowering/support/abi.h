@@ -77,5 +77,7 @@ typedef int64_t (*tc_entry)(tc_context *, int64_t *tensors);
 tc_context *tc_create_context(const void *const *weights, int64_t slot_count, int64_t threads);
 void tc_destroy_context(tc_context *);
 void tc_release(void *result);
+/* Copies a result, and releases it. */
+void tc_move_result(void *to, void *result, int64_t bytes);
 
 #endif

@@ -61,6 +61,11 @@ void *tc_allocate_result(int64_t bytes) {
   return found ? found->data : NULL;
 }
 
+void tc_move_result(void *to, void *result, int64_t bytes) {
+  if (bytes) memcpy(to, result, bytes);
+  tc_release(result);
+}
+
 void tc_release(void *result) {
   if (!result) return;
   block *released = (block *)result - 1;
