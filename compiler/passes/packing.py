@@ -34,8 +34,11 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None
             if not order or operand not in known or not _is_stored_once(b, operand):
                 continue
             width = panel_width(b.dtype(operand))
+            if op.name == "tc.conv" and _is_depthwise(b.shape(operand)):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[position] = _derive(b, recipes, operand)
             # Padding to a whole panel would more than double a narrower one.
-            if dims.is_nonnegative(2 * b.shape(operand)[order[-1]] - width):
+            elif dims.is_nonnegative(2 * b.shape(operand)[order[-1]] - width):
                 with ir.InsertionPoint(op), op.location:
                     packed = _pack(b, recipes, operand, order, width)
                     op.operands[position] = _unpack(b, packed, b.shape(operand), order)
@@ -58,6 +61,11 @@ def _column_operand(b: Builder, node: Node) -> tuple[int, list[int]]:
     return 0, []
 
 
+def _is_depthwise(filters: Shape) -> bool:
+    """Its vectors run across the groups, so its filters are best as the op has them."""
+    return filters[-2] != 1 and filters[-1] in (1, 2, 3)
+
+
 def _is_stored_once(b: Builder, value: Value) -> bool:
     """False for a broadcast, which packing would write out in full, and for packed weights."""
     while view := b.producer(value, "tc.reshape", "tc.transpose", "tc.slice", "tc.flip"):
@@ -75,7 +83,11 @@ def _pack(b: Builder, recipes: Recipes, operand: Value, order: list[int], width:
     zeros = [0] * last
     padded = b.pad(b.transpose(operand, order), [*zeros, 0], [*zeros, panels * width - columns])
     split = b.reshape(padded, (*others, panels, width))
-    packed = recipes.derive(b, b.transpose(split, [last, *range(last), last + 1]))
+    return _derive(b, recipes, b.transpose(split, [last, *range(last), last + 1]))
+
+
+def _derive(b: Builder, recipes: Recipes, value: Value) -> Value:
+    packed = recipes.derive(b, value)
     packed.owner.attributes[_PACKED] = ir.UnitAttr.get()
     return packed
 

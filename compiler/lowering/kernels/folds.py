@@ -63,6 +63,12 @@ class Fold:
             number = (1 << (element.width - 1)) - (self.combiner == "arith.minsi")
         return num.constant(number, element, lanes)
 
+    def is_identity(self, value: Num) -> bool:
+        op = traversal.defining_op(value.value)
+        if op is None or op.name != "arith.constant":
+            return False
+        return bool(op.attributes["value"] == self.identity(None).value.owner.attributes["value"])
+
     def combine(self, total: Num, term: Num) -> Num:
         return elements.combine(self.combiner, *num.unify([total, term]))
 

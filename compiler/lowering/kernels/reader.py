@@ -198,7 +198,10 @@ class Reader:
         return fold.combine(total, self.evaluate(fold.generic, loops, [fold.term])[0])
 
     def finish(self, fold: Fold, loops: Sequence[Dim], total: Num) -> Num:
-        total = fold.combine(self.start(fold.generic, loops), total)
+        start = self.start(fold.generic, loops)
+        # `total` began from the identity too, but LLVM would keep a second addition of zero.
+        if not fold.is_identity(start):
+            total = fold.combine(start, total)
         return elements.rounded(total, fold.dtype, self.frame.target)
 
     def fold_in_blocks(
@@ -258,6 +261,19 @@ class Reader:
 
             return self.fold_in_blocks(fold, extents[loop], lanes, step)
 
+        def in_one_chain(fold: Fold, loops: list[Dim], depth: int, total: Num) -> Num:
+            if depth == len(generic.folded):
+                return self.accumulate(fold, loops, total)
+            loop = generic.folded[depth]
+
+            def step(position: Dim, totals: list[Num]) -> list[Num]:
+                return [in_one_chain(fold, at(loops, loop, position), depth + 1, totals[0])]
+
+            return self.frame.fold(extents[loop], [total], step)[0]
+
+        count = dims.product(extents[loop] for loop in generic.folded)
+        if fold is not None and dims.is_nonnegative(SUM_BLOCK - count):
+            return [self.finish(fold, point, in_one_chain(fold, point, 0, fold.identity(lanes)))]
         if fold is not None:
             return [self.finish(fold, point, in_blocks(fold, point, 0))]
         starts = [self.start(generic, point, n).spread(lanes) for n in range(len(generic.starts))]
