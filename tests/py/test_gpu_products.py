@@ -319,7 +319,7 @@ def test_dynamic_products_spill_nothing(target, dtype):
 
 @pytest.mark.parametrize("rows", [1, 2, 8])
 def test_few_rows_read_a_weight_in_whole_vectors(rows):
-    x, w = np.zeros((rows, 1024), BF16), np.zeros((1024, 4096), BF16)
+    x, w = np.zeros((rows, 1000), BF16), np.zeros((1000, 4099), BF16)
     code = device_code(
         lambda b, weight, x: [composites.matmul(b, x, weight(w))], x, target="cuda:sm_90"
     )

@@ -159,30 +159,32 @@ def _write_tile(
     memory = frame.shared(schedule.slices * rows * schedule.columns, unit.wide)
     swizzle = Swizzle.down_lines(schedule.columns * unit.wide.itemsize, 32 if unit.run == 2 else 16)
     sums = Tile(frame, memory, rows, schedule.columns, True, swizzle)
-    warps = schedule.warps_down // schedule.slabs
 
     def write_slab(slab: Dim) -> None:
-        is_own = dims.minimum(place.down // warps - slab, slab - place.down // warps) + 1
-        top = place.down % warps * schedule.warp_rows
-        frame.when_positive(is_own, lambda: _store_totals(sums, schedule, place, top, totals))
         frame.barrier()
-        _sweep(sums, product, schedule, place, (corner[0] + slab * rows, corner[1]), deliver)
-        if schedule.slabs > 1:
-            frame.barrier()
+        top = corner[0] + slab * (rows // schedule.warps_down)
+        _sweep(sums, product, schedule, place, (top, corner[1]), deliver)
+        for following in range(1, schedule.slabs):
+            is_next = dims.minimum(slab + 2 - following, following - slab)
+            frame.when_positive(is_next, functools.partial(replace_slab, following))
 
+    def replace_slab(slab: int) -> None:
+        frame.barrier()
+        _store_slab(sums, schedule, place, slab, totals)
+
+    _store_slab(sums, schedule, place, 0, totals)
     frame.loop(schedule.slabs, write_slab)
 
 
-def _store_totals(
-    sums: Tile, schedule: Schedule, place: Place, top: Dim, totals: list[Num]
-) -> None:
-    unit, own = schedule.unit, sums.slot(place.slice)
-    start = place.across * schedule.warp_columns
+def _store_slab(sums: Tile, schedule: Schedule, place: Place, slab: int, totals: list[Num]) -> None:
+    """A slab has the same share of each warp's rows, so that each frees registers."""
+    unit, own, share = schedule.unit, sums.slot(place.slice), schedule.warp_rows // schedule.slabs
+    top, start = place.down * share, place.across * schedule.warp_columns
     for (row, column), total in zip(unit_corners(schedule), totals, strict=True):
-        for first in range(0, unit.size, unit.run):
+        for first in range(0, unit.size, unit.run) if row // share == slab else ():
             down, across = unit.position(place.lane, first)
             run = picked(total, range(first, first + unit.run))
-            own.store(top + row + down, start + column + across, run)
+            own.store(top + row % share + down, start + column + across, run)
 
 
 def _sweep(
@@ -200,7 +202,7 @@ def _sweep(
         width * threads > sums.outer * sums.depth or not frame.is_multiple(product.columns, width)
     ):
         width //= 2
-    vectors = sums.depth // width
+    vectors, share = sums.depth // width, schedule.warp_rows // schedule.slabs
 
     def write(trip: Dim, _: list[Num]) -> list[Num]:
         number = trip * threads + place.thread
@@ -208,19 +210,20 @@ def _sweep(
             vector, line = number // sums.outer, number % sums.outer
         else:
             line, vector = number // vectors, number % vectors
+        wanted_row = corner[0] + line + line // share * (schedule.warp_rows - share)
 
         def write_vector() -> None:
             parts = [sums.slot(n).load(line, vector * width, width) for n in range(schedule.slices)]
             total = functools.reduce(product.fold.combine, parts)
             total = elements.from_memory(total, schedule.unit.wide, frame.target)
             first = frame.name(corner[1] // width + vector, product.columns // width) * width
-            row = frame.name(corner[0] + line, product.rows)
+            row = frame.name(wanted_row, product.rows)
             with frame.vector(width) as lane:
                 deliver(row, first + lane, total if width > 1 else lane_of(total, 0))
 
         margins = [sums.outer * vectors - number]
         if product.rows % schedule.rows != 0:
-            margins.append(product.rows - corner[0] - line)
+            margins.append(product.rows - wanted_row)
         if product.columns % schedule.columns != 0:
             margins.append(product.columns - corner[1] - vector * width)
         unproved = [margin for margin in margins if not dims.is_nonnegative(margin - 1)]

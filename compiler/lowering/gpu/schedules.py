@@ -72,7 +72,8 @@ class Schedule:
     @property
     def slabs(self) -> int:
         """Totals leave through the operands' shared memory, in so many turns."""
-        return power_of_two(-(-self._total_bytes // self.staged_bytes), self.warps_down)
+        wanted = -(-self._total_bytes // self.staged_bytes)
+        return power_of_two(wanted, self.warp_rows // self.unit.rows)
 
     @property
     def shared_bytes(self) -> int:

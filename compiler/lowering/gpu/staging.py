@@ -186,7 +186,7 @@ class _Copy:
         return piece % groups * self._group, piece // groups * self._width
 
     def _start_async(self, line: Dim, position: Dim) -> None:
-        found = self._locate(self._first_line + line, self._first_position + position)
+        found = self._locate_vector(line, position // self._width, self._width, 0)
         assert found is not None
         source = self._frame.at(self._reader.memory[found[0]], found[1]).pointer
         destination = self._tile.pointer(*(line, position)[:: self._order])
@@ -196,6 +196,18 @@ class _Copy:
     def _locate(self, line: Dim, position: Dim) -> Location | None:
         found = self._operand.locate(*(line, position)[:: self._order])
         return found if found and self._reader.memory[found[0]].dtype == self._dtype else None
+
+    def _locate_vector(self, line: Dim, vector: Dim, width: int, lane: Dim) -> Location | None:
+        """Reshapes cancel only for an index that is known to be in range, and no other is read."""
+        places = [self._first_line + line, self._first_position // width + vector]
+        limits = (self._line_limit, self._position_limit and self._position_limit // width)
+        stand_ins: dict[dims.Atom, Dim] = {}
+        for axis, limit in enumerate(limits):
+            if limit is not None:
+                symbol = dims.Symbol("inside", 0, limit - 1)
+                stand_ins[symbol], places[axis] = places[axis], symbol.expr
+        found = self._locate(places[0], places[1] * width + lane)
+        return found and (found[0], dims.substitute(found[1], stand_ins))
 
     def _choose_width(self) -> int:
         width = self._frame.target.vector_bytes // self._dtype.itemsize
@@ -211,8 +223,7 @@ class _Copy:
         if self._is_plain:
             axes = Axes((self._lines, max(self._length // width, 2), width))
             line, vector, lane = axes.index
-            position = self._first_position + vector * width + lane
-            found = self._locate(self._first_line + line, position)
+            found = self._locate_vector(line, vector, width, lane)
             if found is None or axes.stride(found[1], 2) != 1:
                 return False
             multiples.append(found[1] - lane)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mlir.dialects import vector
 
@@ -22,6 +23,8 @@ from tensorc.lowering.kernels.frame import Memory, lane_of
 
 BANK_BYTES = 128
 """One word of each bank."""
+
+_Integer = TypeVar("_Integer", int, Num)
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,6 @@ class Tile:
     depth: int
     depth_last: bool
     swizzle: Swizzle
-    _places: dict[tuple[Dim, Dim], tuple[Dim, Dim, Dim]] = dataclasses.field(default_factory=dict)
-    """Dividing a `Dim` is slow, and a thread's accesses differ mostly by constants."""
 
     def slot(self, number: Dim) -> Tile:
         """The tile at that place in an array of them, of which this is the first."""
@@ -58,23 +59,18 @@ class Tile:
     def pointer(self, outer: Dim, depth: Dim) -> Pointer:
         frame, swizzle, window = self.frame, self.swizzle, self.swizzle.span * self._chunk
         line, position = (outer, depth) if self.depth_last else (depth, outer)
-        length = self.depth if self.depth_last else self.outer
+        address = line * (self.depth if self.depth_last else self.outer) + position
         if swizzle.span == 1:
-            return frame.at(self.memory, line * length + position).pointer
-        # Whole windows stay outside the XOR, where they can become an immediate offset.
-        lines = _whole_part(line, swizzle.span * swizzle.period)
-        positions = _whole_part(position, window)
-        line, position = line - lines, position - positions
-        if (line, position) not in self._places:
-            address = line * length + position
-            windows, key = address // window * window, line // swizzle.period % swizzle.span
-            self._places[line, position] = (windows, address - windows, key * self._chunk)
-        windows, inside, key = self._places[line, position]
-        if isinstance(inside, int) and isinstance(key, int):
-            moved: Dim = inside ^ key
-        else:
-            moved = frame.name(frame.index(inside) ^ frame.index(key), window)
-        return frame.at(self.memory, windows + moved + lines * length + positions).pointer
+            return frame.at(self.memory, address).pointer
+        # Constants that the XOR does not change stay outside it, to become immediate offsets.
+        line -= _whole_part(line, swizzle.span * swizzle.period)
+        if all(c % swizzle.period == 0 for term, c in dims.terms(line).items() if term):
+            line = line // swizzle.period * swizzle.period
+        offset = _whole_part(address, window)
+        if isinstance(address, int) and isinstance(line, int):
+            return frame.at(self.memory, address ^ self._key(line)).pointer
+        moved = frame.index(address - offset) ^ self._key(frame.index(line))
+        return frame.at(self.memory, frame.name(moved) + offset).pointer
 
     def load(self, outer: Dim, depth: Dim, count: int) -> Num:
         """A vector of `count` elements along a line, from a multiple of `count` on."""
@@ -93,6 +89,10 @@ class Tile:
     @property
     def _chunk(self) -> int:
         return self.swizzle.chunk_bytes // self.memory.dtype.itemsize
+
+    def _key(self, line: _Integer) -> _Integer:
+        swizzle = self.swizzle
+        return ((line >> (swizzle.period.bit_length() - 1)) & (swizzle.span - 1)) * self._chunk
 
     def _widest(self, count: int) -> int:
         return min(count, self._chunk, self.frame.target.vector_bytes // self.memory.dtype.itemsize)
