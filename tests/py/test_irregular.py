@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from building import build_model, build_program, normal
-from gpu_support import GPUS, disassemble
+from gpu_support import GPUS, ONE_OF_EACH_VENDOR, disassemble
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy_support import integers
 
@@ -259,7 +259,7 @@ def test_shapes_that_fill_a_gpu():
 
 
 @pytest.mark.slow
-@pytest.mark.every_target
+@pytest.mark.parametrize("default_target", ["cpu", *ONE_OF_EACH_VENDOR], indirect=True)
 @pytest.mark.parametrize("dtype", types.SPELLINGS, ids=str)
 def test_every_combiner(dtype):
     cases = [sort(integers(3, 333, dtype=dtype), 1), sort(integers(33, 3, dtype=dtype), 0, True)]

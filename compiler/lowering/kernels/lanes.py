@@ -41,8 +41,8 @@ def transposed(columns: Sequence[Num]) -> list[Num]:
     if len(columns) > side:
         halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
         return [
-            _shuffled(*pair, range(len(columns)))
-            for pair in zip(*map(transposed, halves), strict=True)
+            _shuffled(left, right, range(len(columns)))
+            for left, right in zip(*map(transposed, halves), strict=True)
         ]
     rows = list(columns)
     # Swap the off-diagonal blocks of each size, from the largest down.
