@@ -9,7 +9,6 @@ import json
 import math
 import mmap
 import os
-import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -89,6 +88,7 @@ class Artifact:
         except (OSError, ValueError) as problem:
             reason = getattr(problem, "strerror", None) or problem
             raise ArtifactError(f"cannot read {os.fspath(path)}: {reason}") from None
+        _prefer_huge_pages(content)
         return Artifact(content, os.fspath(path))
 
     @staticmethod
@@ -126,7 +126,7 @@ class Artifact:
         final = Path(os.path.realpath(path))
         if final.exists() and not final.is_file():
             raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
-        draft = final.parent / f".tcx-{secrets.token_hex(8)}"
+        draft = final.parent / f".tcx-{os.urandom(8).hex()}"
         try:
             with open(draft, "xb") as file:
                 file.write(self._content.data)
@@ -209,6 +209,11 @@ def _anonymous_memory(size: int) -> mmap.mmap:
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError:
         raise DeviceError(f"there is no memory for a program of {size} bytes") from None
+    _prefer_huge_pages(memory)
+    return memory
+
+
+def _prefer_huge_pages(memory: mmap.mmap) -> None:
+    """A file that is not cached yet is then read, and mapped, in such pages where Linux can."""
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory

@@ -1,21 +1,25 @@
 """A compiled program, fresh from the compiler or loaded from a file."""
 
+from __future__ import annotations
+
 import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from tensorc.runtime import gpu_calls, machine
+from tensorc.runtime import machine
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.calls import Call, State, native_array
 from tensorc.runtime.errors import InputError
-from tensorc.runtime.gpu_calls import GpuCall
-from tensorc.runtime.gpu_code import GpuCode
 from tensorc.runtime.manifest import Manifest
 from tensorc.runtime.native import NativeCode
-from tensorc.runtime.profiles import Profile, Roofline
-from tensorc.runtime.recorder import Recorder
+
+# These are imported where they are needed, to keep the start of a process short.
+if TYPE_CHECKING:
+    from tensorc.runtime.gpu_calls import GpuCall
+    from tensorc.runtime.gpu_code import GpuCode
+    from tensorc.runtime.profiles import Profile
 
 
 class Program:
@@ -48,6 +52,9 @@ class Program:
         return self._profile(self._main, args, kwargs)
 
     def _profile(self, call: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
+        from tensorc.runtime.profiles import Profile, Roofline
+        from tensorc.runtime.recorder import Recorder
+
         code, _ = self._load()
         recorder = Recorder(len(code.variant.sites))
         result = call.recorded_in(recorder)(*args, **kwargs)
@@ -59,9 +66,11 @@ class Program:
     def to_device(self, array: Any) -> Any:
         """A copy of `array` where the program runs: a `DeviceArray`, or NumPy's for a CPU."""
         code, _ = self._load()
-        if isinstance(code, GpuCode):
-            return gpu_calls.to_device(code, array)
-        return native_array(array).copy()
+        if code.variant.platform == "cpu":
+            return native_array(array).copy()
+        from tensorc.runtime import gpu_calls
+
+        return gpu_calls.to_device(cast("GpuCode", code), array)
 
     @property
     def remarks(self) -> list[str]:
@@ -92,6 +101,9 @@ class Program:
         entries = self._manifest.entry_points
         variant = machine.choose_variant(self._manifest.variants)
         if variant.platform != "cpu":
+            from tensorc.runtime.gpu_calls import GpuCall
+            from tensorc.runtime.gpu_code import GpuCode
+
             gpu_code = GpuCode(self._artifact, variant, self._driver)
             return gpu_code, {entry.name: GpuCall(entry, gpu_code) for entry in entries}
         code, state = NativeCode(self._artifact, variant, self._threads), State(entries)

@@ -7,11 +7,11 @@ import tokenize
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import InputError
+from tensorc.runtime.arrays import dtype_named
 
 Array = npt.NDArray[Any]
 
@@ -63,4 +63,4 @@ def read_array(name: str, path: str) -> Array:
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as problem:
         raise InputError(f"input {name}: {path} is not a .npy file of numbers: {problem}") from None
     # The format has no name for bfloat16, so `np.save` writes it as two raw bytes.
-    return array.view(ml_dtypes.bfloat16) if array.dtype == np.dtype("V2") else array
+    return array.view(dtype_named("bfloat16")) if array.dtype == np.dtype("V2") else array

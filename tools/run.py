@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorc.runtime import InputError, Program, trees
@@ -156,7 +155,7 @@ def _name_results(tree: trees.Tree, returned: Any) -> dict[str, Array]:
 
 def _portable(array: Array) -> Array:
     """NumPy cannot read bfloat16 back from a file, and float32 holds every one of its values."""
-    return array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def _write_npz(path: str, results: Mapping[str, Array]) -> None:

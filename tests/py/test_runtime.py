@@ -16,6 +16,7 @@ from building import assert_close, build_program, normal
 import tensorc as tc
 from tensorc.dialects import composites
 from tensorc.runtime import ArtifactError, DeviceError, Error, InputError, load, machine
+from tensorc.runtime.arrays import address_of, dtype_named
 
 W = normal(200, 300)
 X = normal(150, 200)
@@ -79,6 +80,23 @@ def test_wrong_inputs(program, args, kwargs, message):
     with pytest.raises(InputError, match=message):
         program(*args, **kwargs)
     assert_close(program(X)[0], expected(X))
+
+
+def test_keywords_reach_their_own_parameters():
+    x, y = normal(3), normal(3) + 5
+    program = tc.compile(lambda x, y: x - y, x, y)
+    for result in (program(x, y=y), program(y=y, x=x)):
+        np.testing.assert_array_equal(result, x - y)
+    with pytest.raises(InputError, match="'x' was given twice"):
+        program(x, x=y)
+    with pytest.raises(InputError, match="no input 'z'"):
+        program(x=x, z=y)
+
+
+def test_addresses_are_numpys():
+    read_only = np.frombuffer(bytes(64), np.float32, offset=8)
+    for array in (X, X[7:], X[:0], np.array(3), read_only, X.astype(dtype_named("bfloat16"))):
+        assert address_of(array) == array.ctypes.data
 
 
 def test_sizes_are_checked_at_run_time():
