@@ -56,6 +56,8 @@ class Row:
     flops: float | None = None
     others: Mapping[str, float] = field(default_factory=dict)
     """The times of the engines that were slower, or are only shown."""
+    unit: str = "s"
+    """Or "B", if the figures are bytes in place of seconds."""
 
     @property
     def ratio(self) -> float:

@@ -14,12 +14,13 @@ def heading(suite: str) -> str:
 
 def line(row: Row, peak: float) -> str:
     verdict = "met" if row.meets_target else "MISSED"
-    target = "" if row.target is None else f"{row.target:.1f}x {verdict}"
+    target = "" if row.target is None else f"{row.target}x {verdict}"
     rate = (row.flops or 0) / row.seconds
     speed = (f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if rate else ("", "")
-    times = _duration(row.seconds), row.peer, _duration(row.peer_seconds)
+    show = _size if row.unit == "B" else _duration
+    times = show(row.seconds), row.peer, show(row.peer_seconds)
     text = _COLUMNS.format(f"  {row.case}", *times, f"{row.ratio:.2f}x", target, *speed).rstrip()
-    others = ", ".join(f"{name} {_duration(seconds)}" for name, seconds in row.others.items())
+    others = ", ".join(f"{name} {show(seconds)}" for name, seconds in row.others.items())
     return f"{text}\n{'':<38}{others}" if others else text
 
 
@@ -27,6 +28,10 @@ def summary(rows: Sequence[Row]) -> str:
     judged = [row for row in rows if row.target is not None]
     met = sum(row.meets_target for row in judged)
     return f"\n{met} of {len(judged)} targets met. Times are medians; ratio = peer / tensorc."
+
+
+def _size(byte_count: float) -> str:
+    return f"{byte_count / 1e6:.0f} MB"
 
 
 def _duration(seconds: float) -> str:
