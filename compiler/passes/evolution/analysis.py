@@ -98,6 +98,11 @@ class Analysis:
             return
         for carry, sequence, result in zip(cycle, sequences, results, strict=True):
             self.outcomes[carry] = Outcome(sequence, result)
+        for carry, sequence in zip(cycle, sequences, strict=True):
+            if "system" in sequence.params:
+                next = self.body.nexts[self.body.carries.index(carry)]
+                with contextlib.suppress(Declined):
+                    self._stacker.successors[self._substituted(next)] = sequence
 
     def _recurrences(self, carries: Sequence[Term]) -> Recurrences:
         positions = [self.body.carries.index(carry) for carry in carries]

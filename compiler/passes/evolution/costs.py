@@ -28,6 +28,7 @@ SETUP = 64
 WIDENED, PAIRED = 8, 16
 """An op in float64 for a narrower type, and one in two float64, each with its error bound."""
 TOLERANCE = 1.05
+TRAJECTORY_SETUP = 2**19
 LANES = 4
 """A costly op on fewer elements takes as long as on this many."""
 TABLE_SETUP, TABLE_SHARE = 2**16, 0.65
@@ -122,11 +123,14 @@ def _time_of(term: Term, sizes: Sizes, count: int) -> float:
         tail = squaring.tail_length(term.shape)
         step = (products + 2) * max(matrix / 2, MATMUL * rows * width) + weight * (4 * OP + rows)
         square = 2 * (products * MATMUL * width + weight) * matrix + 2 * step
+        if term.is_float and terms.is_number(term.args[2], 0):
+            # After each squaring, two steps test whether the rows have settled.
+            square += 2 * step
         return (1 + ((count - 1) // tail).bit_length()) * square + min(count, tail) * step
     if term.name == "trajectory":
         # Its time goes to memory: floats are written, checked and copied.
-        passes = 3 if term.is_float else 1
-        return (passes * term.dtype.itemsize + len(term.args)) * size(term)
+        passes = 3 if term.is_float else 2
+        return TRAJECTORY_SETUP + (passes * term.dtype.itemsize + len(term.args)) * size(term)
     if term.name == "binomial":
         return int(term["order"]) * weight * (OP + size(term))
     kind = OPS[term.name].kind if term.name in OPS else None

@@ -31,6 +31,8 @@ class Stacker:
     ) -> None:
         self._loop, self._count, self._conditions, self._known = loop, count, conditions, known
         self.stack = functools.cache(self._stack)
+        self.successors: dict[Term, Term] = {}
+        """The state of a linear system that each of these terms is the next value of."""
 
     def total(self, combiner: str, term: Term) -> Term:
         """`combiner` over all trips."""
@@ -68,6 +70,8 @@ class Stacker:
             return self._known[term]
         if not self._loop.varies(term):
             return terms.broadcast(term, (self._count, *term.shape))
+        if term in self.successors:
+            return trajectories.trajectory(self.successors[term], self._count, 1)
         match term.name:
             case "tc.from_index":
                 return self._index(term["value"][0])
@@ -78,7 +82,7 @@ class Stacker:
             case "rec" | "fold":
                 return self._running(term)
             case "linear" if "system" in term.params:
-                return trajectories.trajectory(term["system"], term["row"], term, self._count)
+                return trajectories.trajectory(term, self._count)
             case "delay":
                 return self._shifted(term.args[0], self.stack(term.args[1]))
             case "checked":

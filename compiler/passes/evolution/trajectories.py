@@ -15,29 +15,33 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import F64, TensorType
 from tensorc.passes.evolution import powers, terms
-from tensorc.passes.evolution.systems import System, power
+from tensorc.passes.evolution.systems import power
 from tensorc.passes.evolution.terms import Term
 
 BLOCK = 1024
 MAX_ULPS = 6
 
 
-def trajectory(system: System, row: int, like: Term, count: Dim) -> Term:
-    """Its arguments alternate: a table over the trips of a block, and one over the blocks."""
-    ones = (1,) * len(like.shape)
+def trajectory(state: Term, count: Dim, first: int = 0) -> Term:
+    """The `linear` sequence `state` at `count` trips, from trip `first`, which is 0 or 1.
+
+    Its arguments alternate: a table over the trips of a block, and one over the blocks.
+    """
+    system, row, ones = state["system"], state["row"], (1,) * len(state.shape)
 
     def positions(size: Dim) -> Term:
         return terms.reshape(terms.op("tc.iota", [], shape=(size,)), (size, *ones))
 
     # A power that the loop never reaches must not overflow.
-    within = terms.rounded("tc.min", positions(BLOCK), terms.index(count))
+    within = terms.add(positions(BLOCK), terms.index(first))
+    within = terms.rounded("tc.min", within, terms.index(count))
     firsts = terms.mul(positions(count // BLOCK + 1), terms.index(BLOCK))
     tables = [
         table
         for column in system.columns(row)
         for table in (power(system.matrix, within, (row, column)), system.state(column, firsts))
     ]
-    return terms.make("trajectory", tables, TensorType((count, *like.shape), like.dtype))
+    return terms.make("trajectory", tables, TensorType((count, *state.shape), state.dtype))
 
 
 def expand(b: Builder, term: Term, tables: Sequence[Value]) -> Value:
