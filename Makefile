@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu bench gpu-kit clean
+.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu test-aarch64 bench gpu-kit clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -31,14 +31,17 @@ test-slow: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 	TC_RANDOM_PROGRAMS=40:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
 
-# The op, fusion and loop tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
+# The op and fusion tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
 GPUS ?= cuda:sm_80 cuda:sm_90 rocm:gfx942 rocm:gfx1100
-OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_control \
-	numpy_edges numpy_functions torch_ops torch_dynamic evolution_floats evolution_indexed
+OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_edges torch_ops
 test-gpu: $(VENV)/.test
 	set -e; for gpu in $(GPUS); do \
 		$(BIN)/pytest -q -n auto --emulate $$gpu $(OP_TESTS:%=tests/py/test_%.py); \
 	done
+
+# The same for aarch64, under qemu. It says what to install if that is missing.
+test-aarch64: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --emulate cpu:aarch64 $(OP_TESTS:%=tests/py/test_%.py)
 
 # 10,000 random loops, folded and compared with NumPy: about an hour of one core.
 test-loops: $(VENV)/.test

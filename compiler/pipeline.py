@@ -1,5 +1,6 @@
 """The passes by name, and the stages that they form. All of it runs inside `mlir_context`."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from tensorc.lowering.math import expand_math
 from tensorc.lowering.support_library import support_library
 from tensorc.lowering.targets import GpuTarget, Target, find_targets
 from tensorc.passes import (
+    borders,
     checks,
     cleanup,
     evolution,
@@ -28,6 +30,7 @@ from tensorc.passes import (
     hoisting,
     importing,
     layouts,
+    narrowing,
     packing,
     simplify,
     splitting,
@@ -84,6 +87,12 @@ def _on_module(name: str, summary: str, run: Callable[[ir.Module], str | None]) 
     return Pass(name, summary, lambda module, _: run(module))
 
 
+def _narrow_products(module: ir.Module, options: Options) -> None:
+    if options.is_gpu:
+        for function in models.entry_points(module):
+            narrowing.narrow_products(function)
+
+
 def _lower_to_cpu(module: ir.Module, options: Options) -> None:
     if options.is_gpu:
         raise CompileError(f"{options.target} is a GPU; lower for it with tc-lower-to-gpu")
@@ -100,6 +109,11 @@ def _lower_to_gpu(module: ir.Module, options: Options) -> None:
 def _to_llvm(module: ir.Module) -> None:
     is_generated = host.MANIFEST in module.operation.attributes
     llvm.lower_to_llvm(module, host.target_of(module) if is_generated else None)
+
+
+def _fill_borders(module: ir.Module, options: Options) -> None:
+    for function in [] if options.is_gpu else models.entry_points(module):
+        borders.fill_borders(function)
 
 
 _PASSES = [
@@ -120,12 +134,14 @@ _PASSES = [
     _on_module("print-tensor-evolution", "print each loop's recurrences", evolution.describe),
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
+    Pass("tc-narrow-products", "on a GPU, multiply widened halves as halves", _narrow_products),
     _on_module("tc-fold-weights", "derive weights at compile time", weights.fold_weights),
     Pass(
         "tc-pack-weights",
         "lay contractions' weights out in panels",
         lambda module, options: packing.pack_weights(module, options.machine.panel_width),
     ),
+    Pass("tc-fill-borders", "on a CPU, write only the borders of large pads", _fill_borders),
     _on_entry_points("tc-expand", "rewrite concat and pad as updates", expansion.expand),
     _on_module("tc-fuse", "group ops into kernels", fusion.fuse),
     _on_module("tc-lower-to-linalg", "lower kernels to linalg", linalg.lower_to_linalg),
@@ -170,7 +186,15 @@ STAGES = [
     ),
     Stage(
         "kernels",
-        ("tc-fold-weights", "tc-pack-weights", "tc-split-depth", "tc-expand", "tc-fuse"),
+        (
+            "tc-narrow-products",
+            "tc-fold-weights",
+            "tc-pack-weights",
+            "tc-split-depth",
+            "tc-fill-borders",
+            "tc-expand",
+            "tc-fuse",
+        ),
         _ON_TENSORS,
     ),
     Stage("linalg", ("tc-lower-to-linalg",), _ON_TENSORS),
@@ -207,7 +231,10 @@ def _run_stages(module: ir.Module, options: Options, first: int, until: str) -> 
         for name in stage.passes:
             progress.step(f"{name} for {options.target}")
             run_pass(name, module, options)
-        verify(module)
+        # Recipes are made in the stage "kernels", and only carried through the later ones.
+        is_final = STAGES.index(stage) > STAGE_NAMES.index("kernels")
+        with llvm.without_recipes(module) if is_final else contextlib.nullcontext():
+            verify(module)
         with llvm.without_recipes(module):
             left = {op.name.split(".")[0] for op in traversal.walk(module.operation)}
         if not left <= set(stage.dialects):

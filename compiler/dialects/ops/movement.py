@@ -22,9 +22,6 @@ Ints = tuple[int, ...]
 
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 
-_FILLED_PAD_BYTES = 1 << 20
-"""Below this, one kernel that fills everything is faster than one for each border."""
-
 
 def _infer_reshape(needs: Needs, x: TensorType, shape: Shape) -> TensorType:
     needs.sizes(shape)
@@ -254,16 +251,7 @@ def _pad(x: Array, fill: Array, low: Ints, high: Ints) -> Array:
 
 
 def _expand_pad(b: Builder, x: ir.Value, fill: ir.Value, low: Shape, high: Shape) -> ir.Value:
-    shape, byte_count = _padded(b.shape(x), low, high), b.type(x).size * b.dtype(x).itemsize
-    if not isinstance(byte_count, int) or byte_count < _FILLED_PAD_BYTES:
-        return b.update(b.broadcast(fill, shape), x, low)
-    result = b.empty(shape, b.dtype(x))
-    for axis, size in enumerate(shape):
-        for start, width in ((0, low[axis]), (size - high[axis], high[axis])):
-            if width != 0:
-                border = b.broadcast(fill, (*shape[:axis], width, *shape[axis + 1 :]))
-                result = b.update(result, border, [start * (n == axis) for n in range(len(shape))])
-    return b.update(result, x, low)
+    return b.update(b.broadcast(fill, _padded(b.shape(x), low, high)), x, low)
 
 
 define(

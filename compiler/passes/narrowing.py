@@ -1,0 +1,61 @@
+"""Let a float32 product of widened halves read the halves, as a GPU's matrix units want.
+
+Before:  tc.contract (tc.cast %x), (tc.transpose (tc.cast %w))     // bfloat16 to float32
+After:   tc.widening_contract %x, (tc.transpose %w)
+
+A half-precision layer with a bias arrives so, to be rounded only once. The terms are the same, since
+halves are multiplied in float32 anyway.
+"""
+
+import numpy as np
+from mlir import ir
+
+from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.nodes import Node
+from tensorc.dialects.ops import OPS
+from tensorc.dialects.ops.contractions import WIDENING
+from tensorc.dialects.records import Kind
+from tensorc.dialects.types import BF16, F16, F32
+from tensorc.passes.cleanup import eliminate_dead_code
+from tensorc.passes.rewriting import Rules
+from tensorc.passes.simplify import rebuild
+
+RULES = Rules()
+_MOVES = ["tc.pad", *(name for name, record in OPS.items() if record.kind is Kind.VIEW)]
+
+
+def narrow_products(function: ir.Operation) -> None:
+    RULES.apply(function)
+    eliminate_dead_code(function)
+
+
+@RULES.on(*WIDENING)
+def read_halves(b: Builder, node: Node) -> Value | None:
+    sources = [found for x in node.inputs if (found := _widened_from(b, x))]
+    dtypes = [b.dtype(source) for source, _ in sources]
+    if b.dtype(node.result) != F32 or dtypes not in ([F16, F16], [BF16, BF16]):
+        return None
+    return b.create(WIDENING[node.name], [_moved(b, *found) for found in sources], **node.params)
+
+
+def _widened_from(b: Builder, value: Value) -> tuple[Value, list[Node]] | None:
+    """The operand of a cast, and the ops after it that only move elements or add zeros."""
+    moves: list[Node] = []
+    while move := b.producer(value, *_MOVES):
+        if move.name == "tc.pad" and not _is_zero(b, move.inputs[1]):
+            return None
+        value, moves = move.inputs[0], [move, *moves]
+    cast = b.producer(value, "tc.cast")
+    return (cast.inputs[0], moves) if cast else None
+
+
+def _is_zero(b: Builder, value: Value) -> bool:
+    splat = b.splat(value)
+    return splat is not None and not np.any(splat) and not np.signbit(splat)
+
+
+def _moved(b: Builder, value: Value, moves: list[Node]) -> Value:
+    for move in moves:
+        fill = [b.constant(0, b.dtype(value))] if move.name == "tc.pad" else []
+        value = rebuild(b, move, [value, *fill])
+    return value
