@@ -3,7 +3,7 @@
 Before:  tc.contract (tc.cast %x), (tc.transpose (tc.cast %w))     // bfloat16 to float32
 After:   tc.widening_contract %x, (tc.transpose %w)
 
-A half-precision layer with a bias arrives so, to be rounded only once. The terms are the same, since
+A half-precision layer with a bias arrives so, to be rounded only once. The terms are the same:
 halves are multiplied in float32 anyway.
 """
 
@@ -21,7 +21,9 @@ from tensorc.passes.rewriting import Rules
 from tensorc.passes.simplify import rebuild
 
 RULES = Rules()
-_MOVES = ["tc.pad", *(name for name, record in OPS.items() if record.kind is Kind.VIEW)]
+_VIEWS = [name for name, record in OPS.items() if record.kind is Kind.VIEW]
+_MOVED_OPERAND = {**dict.fromkeys(_VIEWS, 0), "tc.pad": 0, "tc.update": 1}
+"""Any other operand is a fill."""
 
 
 def narrow_products(function: ir.Operation) -> None:
@@ -41,10 +43,11 @@ def read_halves(b: Builder, node: Node) -> Value | None:
 def _widened_from(b: Builder, value: Value) -> tuple[Value, list[Node]] | None:
     """The operand of a cast, and the ops after it that only move elements or add zeros."""
     moves: list[Node] = []
-    while move := b.producer(value, *_MOVES):
-        if move.name == "tc.pad" and not _is_zero(b, move.inputs[1]):
+    while move := b.producer(value, *_MOVED_OPERAND):
+        fills = list(move.inputs)
+        value, moves = fills.pop(_MOVED_OPERAND[move.name]), [move, *moves]
+        if not all(_is_zero(b, fill) for fill in fills):
             return None
-        value, moves = move.inputs[0], [move, *moves]
     cast = b.producer(value, "tc.cast")
     return (cast.inputs[0], moves) if cast else None
 
@@ -56,6 +59,9 @@ def _is_zero(b: Builder, value: Value) -> bool:
 
 def _moved(b: Builder, value: Value, moves: list[Node]) -> Value:
     for move in moves:
-        fill = [b.constant(0, b.dtype(value))] if move.name == "tc.pad" else []
-        value = rebuild(b, move, [value, *fill])
+        operands = [
+            value if n == _MOVED_OPERAND[move.name] else b.full(b.shape(x), 0, b.dtype(value))
+            for n, x in enumerate(move.inputs)
+        ]
+        value = rebuild(b, move, operands)
     return value

@@ -15,10 +15,12 @@ from tensorc.dialects import dims, model, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
-from tensorc.dialects.ops.contractions import parse_equation
+from tensorc.dialects.ops.contractions import WIDENING, parse_equation
 from tensorc.dialects.types import DType
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.weights import Recipes, known_values
+
+_CONVOLUTIONS = ("tc.conv", WIDENING["tc.conv"])
 
 
 def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None:
@@ -27,14 +29,14 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None
         b = Builder()
         known = known_values(function)
         for op in list(traversal.walk(function)):
-            if op.name not in ("tc.contract", "tc.conv"):
+            if op.name not in (*WIDENING, *WIDENING.values()):
                 continue
             position, order = _column_operand(b, b.node(op))
             operand = op.operands[position]
             if not order or operand not in known or not _is_stored_once(b, operand):
                 continue
             width = panel_width(b.dtype(operand))
-            if op.name == "tc.conv" and _is_depthwise(b.shape(operand)):
+            if op.name in _CONVOLUTIONS and _is_depthwise(b.shape(operand)):
                 with ir.InsertionPoint(op), op.location:
                     op.operands[position] = _derive(b, recipes, operand)
             # Padding to a whole panel would more than double a narrower one.
@@ -48,7 +50,7 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None
 
 def _column_operand(b: Builder, node: Node) -> tuple[int, list[int]]:
     """The operand that alone spans the result's last axis, and its axes as batch, depth, column."""
-    if node.name == "tc.conv":
+    if node.name in _CONVOLUTIONS:
         *depth, group, column = range(b.rank(node.inputs[1]))
         return 1, [group, *depth, column]
     left, right, result = parse_equation(node["equation"])

@@ -1,6 +1,7 @@
 """Tiled products and convolutions, on the emulator and in the vendors' machine code."""
 
 import re
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +14,7 @@ import tensorc as tc
 from tensorc import pipeline
 from tensorc.dialects import composites
 from tensorc.dialects.context import mlir_context
+from tensorc.lowering import toolchain
 
 BF16 = ml_dtypes.bfloat16
 ONE_OF_EACH_UNIT = ["cuda:sm_80", "rocm:gfx942", "rocm:gfx1100"]
@@ -195,6 +197,36 @@ def test_epilogues_fuse(target):
     np.testing.assert_allclose(found, wanted, rtol=2.0**-11, atol=1e-5)
     code = device_code(body, x, skip, target=target)
     assert len(re.findall(r"\.entry|\.amdhsa_kernel", code)) == 1
+
+
+HALF_LAYERS = {
+    "linear": lambda: (torch.nn.Linear(40, 24), (2, 9, 40)),
+    "one row": lambda: (torch.nn.Linear(40, 24), (1, 40)),
+    "convolution": lambda: (torch.nn.Conv2d(8, 12, 3, padding=1), (1, 8, 5, 6)),
+    "transposed": lambda: (torch.nn.ConvTranspose2d(8, 12, 3, stride=2), (1, 8, 3, 4)),
+    "depthwise": lambda: (torch.nn.Conv2d(32, 32, 3, groups=32), (1, 32, 5, 6)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "is_tiled"),
+    [
+        ("linear", True),
+        ("convolution", True),
+        slow("transposed", True),
+        slow("one row", False),
+        slow("depthwise", False),
+    ],
+)
+def test_half_layers_with_a_bias_read_halves_and_round_once(name, is_tiled):
+    torch.manual_seed(0)
+    layer, shape = HALF_LAYERS[name]()
+    layer, x = layer.to(torch.bfloat16).eval(), torch.randn(shape).to(torch.bfloat16)
+    with mock.patch.object(toolchain, "device_image", wraps=toolchain.device_image) as assemble:
+        program = tc.compile(layer, x, target="cuda:sm_80", emulate=True)
+    assert ("llvm.nvvm.mma" in str(assemble.call_args)) == is_tiled
+    wanted = layer.double()(x.double()).detach().numpy()
+    np.testing.assert_allclose(program(x).astype(np.float64), wanted, rtol=2.0**-8, atol=1e-6)
 
 
 CONVOLUTIONS = [

@@ -12,7 +12,7 @@ from mlir import ir
 from tensorc.dialects import types
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.reductions import lower_fold, window_counts, windows
-from tensorc.dialects.records import Kind, Needs, Param, define
+from tensorc.dialects.records import OPS, Kind, Needs, OpDef, Param, define
 from tensorc.dialects.structured import Linalg, loop
 from tensorc.dialects.types import BOOL, Array, TensorType
 
@@ -127,6 +127,24 @@ define(
     reference=_conv,
     lower=_lower_conv,
 )
+
+
+WIDENING = {"tc.contract": "tc.widening_contract", "tc.conv": "tc.widening_conv"}
+
+
+def _define_widening(plain: OpDef) -> None:
+    def infer(needs: Needs, x: TensorType, y: TensorType, **params: object) -> TensorType:
+        result, wide = plain.infer(needs, x, y, **params), types.accumulator(x.dtype)
+        needs.that(wide != x.dtype, f"a widening product takes float16 or bfloat16, got {x}")
+        assert isinstance(result, TensorType)
+        return TensorType(result.shape, wide)
+
+    summary = f"`{plain.name}` of float16 or bfloat16, with the float32 sums as its result."
+    define(**vars(plain) | {"name": WIDENING[plain.name], "summary": summary, "infer": infer})
+
+
+for _name in WIDENING:
+    _define_widening(OPS[_name])
 
 
 def _infer_attention(

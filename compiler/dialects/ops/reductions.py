@@ -42,9 +42,10 @@ def lower_fold(
 ) -> ir.Value:
     """Fold the product of `reads` over every loop past the result's own, in the wide type."""
     dtype, wide = result.dtype, types.accumulator(result.dtype)
+    source = types.dtype_of(reads[0][0].type)
 
     def step(total: Num, *elements: Num) -> Num:
-        first, *others = (emit_cast(element, dtype, wide) for element in elements)
+        first, *others = (emit_cast(element, source, wide) for element in elements)
         for other in others:
             first = emit_scalar("mul", wide, first, other)
         return emit_scalar(combiner, wide, total, first)
