@@ -119,6 +119,7 @@ class Manifest:
 
         def variant(found: dict[str, Any]) -> Variant:
             sites = [Site(*site) for site in found["sites"]]
-            return Variant(**found | {"sites": sites, "weights": specs(found["weights"])})
+            found.update(sites=sites, weights=specs(found["weights"]))
+            return Variant(**found)
 
         return Manifest(entry_points, list(map(variant, data["variants"])), data["remarks"])

@@ -16,7 +16,9 @@ def operations(block: ir.Block) -> list[ir.Operation]:
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    regions = op.regions
+    # Most ops have none, and the bindings take twenty times as long to iterate as to count.
+    return [block for region in regions for block in region.blocks] if len(regions) else []
 
 
 def body(op: ir.Operation) -> ir.Block:
@@ -32,7 +34,8 @@ def walk(op: ir.Operation) -> Iterator[ir.Operation]:
     for block in blocks(op):
         for child in operations(block):
             yield child
-            yield from walk(child)
+            if len(child.regions):
+                yield from walk(child)
 
 
 def functions(module: ir.Module) -> list[ir.Operation]:

@@ -61,7 +61,13 @@ class TensorType:
         return ir.RankedTensorType.get(sizes, element_type(self.dtype))
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{_dtype_text(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+@functools.cache
+def _dtype_text(dtype: DType) -> str:
+    """NumPy is slow at this, and type rules word their messages before they know of a failure."""
+    return str(dtype)
 
 
 def kind(dtype: DType) -> str:

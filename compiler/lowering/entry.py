@@ -35,6 +35,7 @@ class Tables:
 
     launchers: Launchers
     weights: dict[str, TensorSpec] = field(default_factory=dict)
+    weight_positions: dict[str, int] = field(default_factory=dict)
     checks: dict[str, int] = field(default_factory=dict)
     constants: dict[bytes, str] = field(default_factory=dict)
     slot_count: int = 1
@@ -297,7 +298,8 @@ class EntryLowering:
         spec = TensorSpec(node["name"], node["dtype"].name, list(node["shape"]))
         if self._tables.weights.setdefault(spec.name, spec) != spec:
             raise LocatedError(op.location, f"weight {spec.name!r} is used with two types")
-        return self._weights.word(list(self._tables.weights).index(spec.name)).load_pointer()
+        positions = self._tables.weight_positions
+        return self._weights.word(positions.setdefault(spec.name, len(positions))).load_pointer()
 
     def _constant(self, array: Array) -> Pointer:
         content, known = array.tobytes() or b"\0", self._tables.constants
