@@ -97,13 +97,13 @@ _V2 = ("cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-# Fastest first.
+# Fastest first. Targets whose tiles are equally wide share their packed weights in an artifact.
 CPU_TARGETS = {
     target.name: target
     for target in (
         CpuTarget("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, (12, 2)),
         CpuTarget("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, (6, 2)),
-        CpuTarget("cpu:x86-64", "x86_64", "x86-64", (), 16, (4, 2), converts_halves=False),
+        CpuTarget("cpu:x86-64", "x86_64", "x86-64", (), 16, (2, 4), converts_halves=False),
         CpuTarget("cpu:aarch64", "aarch64", "armv8-a", ("fp", "asimd"), 16, (6, 4)),
     )
 }

@@ -1,5 +1,6 @@
 """Parts that compile side by side, several variants in one artifact, and progress."""
 
+import math
 import os
 import platform
 import pty
@@ -13,7 +14,9 @@ from building import assert_close, normal
 from gpu_support import ONE_OF_EACH_VENDOR
 
 import tensorc as tc
+from tensorc import pipeline
 from tensorc.dialects import progress
+from tensorc.dialects.context import mlir_context
 from tensorc.lowering import parts, toolchain
 from tensorc.lowering.targets import CPU_TARGETS
 from tensorc.runtime import DeviceError, InputError, load, machine
@@ -133,7 +136,7 @@ def test_variants_are_listed_fastest_first_and_share_weights(universal):
     with safetensors.safe_open(universal, "np") as file:
         stored = [file.get_tensor(name) for name in file.keys() if name.startswith("weights/")]  # noqa: SIM118
     widths = {target.panel_width(W.dtype) for target in CPU_TARGETS.values()}
-    assert len(widths) < len(CPU_TARGETS)
+    assert len(widths) == 2
     assert sum(weight.nbytes for weight in stored) == TABLE.nbytes + len(widths) * W.nbytes
 
 
@@ -157,6 +160,20 @@ def test_a_machine_that_runs_no_variant_is_told_of_each(monkeypatch, tmp_path):
 def test_bad_lists_of_targets(target, message):
     with pytest.raises(tc.CompileError, match=message):
         tc.compile(np.negative, X, target=target)
+
+
+@pytest.mark.parametrize(
+    ("target", "fma"), [("cpu:x86-64-v4", "vfmadd.*zmm"), ("cpu:aarch64", "fmla")]
+)
+def test_the_tiles_of_other_cpus_stay_in_registers(target, fma):
+    with mlir_context():
+        module = tc.trace(lambda x: x @ W, X[:24]).module
+        text = pipeline.assembly(module, pipeline.Options(target))
+    blocks = re.split(r"^\.LBB", text, flags=re.MULTILINE)
+    tile = max(blocks, key=lambda block: len(re.findall(fma, block)))
+    loop = tile[: tile.index(".LBB" + tile.partition(":")[0])]
+    assert len(re.findall(fma, loop)) >= math.prod(CPU_TARGETS[target].register_tile)
+    assert not re.search("Spill|Reload", loop)
 
 
 @pytest.fixture

@@ -225,8 +225,19 @@ def test_emitted_weights_never_replace_a_checkpoint():
 
 @pytest.mark.parametrize("stage", pipeline.STAGE_NAMES)
 def test_each_emitted_stage_compiles_to_the_same_program(stage):
-    tool("tc-compile", "negate.mlir", "--emit", stage, "-o", "stage.mlir")
-    assert tc.compile("stage.mlir")(np.arange(3, dtype=np.float32)).tolist() == [0, -1, -2]
+    target = "cuda:sm_80" if stage == "gpu" else "cpu"
+    tool("tc-compile", "negate.mlir", "--target", target, "--emit", stage, "-o", "stage.mlir")
+    program = tc.compile("stage.mlir", target=target, emulate=stage == "gpu")
+    assert program(np.arange(3, dtype=np.float32)).tolist() == [0, -1, -2]
+
+
+def test_several_targets_make_one_file_but_no_text():
+    targets = "--target=cpu:aarch64,cpu:x86-64"
+    tool("tc-compile", "negate.mlir", targets, "-o", "both.tcx")
+    program = load("both.tcx")
+    assert [x.target for x in program._manifest.variants] == ["cpu:x86-64", "cpu:aarch64"]
+    assert program(np.arange(3, dtype=np.float32)).tolist() == [0, -1, -2]
+    assert "one target" in tool("tc-compile", "negate.mlir", targets, "--emit=asm", status=2).stderr
 
 
 def test_assembly_is_for_the_target():
