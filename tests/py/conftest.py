@@ -13,8 +13,19 @@ os.environ["TENSORC_CACHE"] = str(Path(__file__).resolve().parents[2] / "build" 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--emulate", metavar="TARGET", help="compile for this GPU, not the CPU, and emulate it"
+        "--emulate",
+        metavar="TARGET",
+        help="compile for this GPU or for cpu:aarch64, not for this CPU, and emulate it",
     )
+
+
+def pytest_configure(config):
+    if config.getoption("emulate") == "cpu:aarch64":
+        import qemu
+
+        if reason := qemu.obstacle():
+            raise pytest.UsageError(reason)
+        qemu.install()
 
 
 def pytest_generate_tests(metafunc):
@@ -31,13 +42,16 @@ def default_target(request, monkeypatch):
     from tensorc import pipeline
 
     name = getattr(request, "param", None) or request.config.getoption("emulate") or "cpu"
-    if name != "cpu" and request.node.get_closest_marker("cpu_only"):
+    is_gpu = not name.startswith("cpu")
+    if is_gpu and request.node.get_closest_marker("cpu_only"):
         pytest.skip("for the CPU only")
     build_program = pipeline.build_program
 
     def redirected(model, options, threads=None, emulate=False):
-        if options.target == "cpu" and name != "cpu":
-            options, emulate = dataclasses.replace(options, target=name), True
+        # Under qemu, the CPUs that a test names are replaced too.
+        is_replaced = options.target == "cpu" or (not is_gpu and options.target.startswith("cpu"))
+        if is_replaced and name != "cpu":
+            options, emulate = dataclasses.replace(options, target=name), is_gpu
         return build_program(model, options, threads, emulate)
 
     monkeypatch.setattr(pipeline, "build_program", redirected)

@@ -229,7 +229,10 @@ def test_any_thread_count_gives_the_same_bits():
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("target", [name for name in CPU_TARGETS if name not in RUNNABLE])
-def test_other_cpus_compile_and_refuse_to_run_here(target):
+def test_other_cpus_compile_and_refuse_to_run_here(target, default_target):
+    if default_target == "cpu:aarch64":
+        pytest.skip("every CPU is replaced by one that qemu runs")
+
     x, w = normal(40, 50), normal(50, 70)
 
     def body(b, weight, x):
