@@ -39,9 +39,10 @@ test-gpu: $(VENV)/.test
 		$(BIN)/pytest -q -n auto --emulate $$gpu $(OP_TESTS:%=tests/py/test_%.py); \
 	done
 
-# The same for aarch64, under qemu. It says what to install if that is missing.
+# The tests of generated code, for aarch64 under qemu. It says what to install if that is missing.
+AARCH64_TESTS := elementwise math kernels irregular run_time_sizes numpy_edges random_programs
 test-aarch64: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --emulate cpu:aarch64 $(OP_TESTS:%=tests/py/test_%.py)
+	$(BIN)/pytest -q -n auto --emulate cpu:aarch64 $(AARCH64_TESTS:%=tests/py/test_%.py)
 
 # 10,000 random loops, folded and compared with NumPy: about an hour of one core.
 test-loops: $(VENV)/.test
