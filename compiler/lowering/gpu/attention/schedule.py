@@ -192,6 +192,8 @@ def _with_less_memory(s: Schedule) -> Schedule:
         return replace(s, stages=s.stages - 1)
     if s.warp_rows > unit.rows:
         return replace(s, warp_rows=_halved(s.warp_rows, unit.rows))
+    if s.width > unit.columns and s.partials * unit.wide.itemsize > unit.target.shared_bytes:
+        return replace(s, width=_halved(s.width, unit.columns))
     if s.warp_keys > unit.columns:
         return replace(s, warp_keys=_halved(s.warp_keys, unit.columns))
     if s.across > 1:
