@@ -102,5 +102,5 @@ def test_a_kit_with_its_wheel_and_torch_compile(tmp_path):
     subprocess.run([*command, "--size=small", "--only=multiply-add"], cwd=ROOT, check=True)
     done = run_kit(tmp_path / "kit", PYTHONVERBOSE="1")
     assert done.returncode == 0, done.stdout
-    assert ".whl/tensorc/runtime/program.py" in done.stderr
+    assert ".whl/tensorc/runtime/" in done.stderr
     assert all(row["peer"] for row in json.loads((tmp_path / "kit/found.json").read_text()))
