@@ -29,7 +29,12 @@ def generate(launcher: Launcher) -> bool:
     fold, shape = terms.fold, terms.kept.shape
     start = terms.kept.inner_start(terms.addresses)
     planes, length = nests.split(shape, start)
-    work = kernel.work_per_element() * estimate(planes * length * terms.count)
+    volume = planes * length * terms.count
+    sizes = [kernel.shapes.type(x).size for x in kernel.tensors()]
+    # Terms that come from broadcasts are in the cache, and their pieces could outgrow the operands.
+    if not any(dims.is_nonnegative(size - volume) for size in sizes):
+        return False
+    work = kernel.work_per_element() * estimate(volume)
     is_contiguous = all(terms.kept.last_stride(address) in (0, 1) for address in terms.addresses)
     if estimate(terms.count) < MIN_TERMS or work < 2 * TASK_WORK or not is_contiguous:
         return False

@@ -52,6 +52,12 @@ class Kernel:
     def extents(self, generic: Generic) -> Shape:
         return generic.extents(self.shapes)
 
+    def tensors(self) -> list[ir.Value]:
+        """The arguments that are tensors, each also in the shape that the kernel restates for it."""
+        found = [x for x in self.arguments if types.is_tensor(x.type)]
+        users = [op for x in found for op in traversal.users(x)]
+        return found + [op.result for op in users if op.name in _RESHAPES]
+
     @property
     def has_empty_reduction(self) -> bool:
         return any(0 in self.extents(generic) for generic in self.reductions)
