@@ -182,5 +182,5 @@ def _named(frame: GpuFrame, value: Dim, size: Dim) -> Dim:
 def _in_bits(frame: GpuFrame, value: Dim, size: int) -> Dim:
     """With a symbol for each low bit, so that swizzled addresses need no division."""
     count, number = (size & -size).bit_length() - 1, frame.index(value)
-    low = sum(frame.name((number >> bit) & 1, 2) * 2**bit for bit in range(count))
-    return low + _named(frame, frame.name(number >> count), size >> count) * 2**count
+    low = sum(frame.name((number >> bit) & 1, 2) * (1 << bit) for bit in range(count))
+    return low + _named(frame, frame.name(number >> count), size >> count) * (1 << count)
