@@ -2,7 +2,7 @@
 
 Sizes, counters and the tests of loops are tensors of one element. Computed on the GPU, each would
 cost a launch, and a wait when the host needs it. So one that comes from such tensors alone, with no
-reduction, is computed by the host function, and reaches kernels by value.
+reduction and no dynamic size, is computed by the host function, and reaches kernels by value.
 """
 
 from collections import defaultdict
@@ -64,7 +64,11 @@ def _needs_device(op: ir.Operation, defined: ir.Value) -> bool:
         return True
     if op.name != "func.call":
         return False
-    generics = [x for x in traversal.walk(traversal.callee(op)) if x.name == "linalg.generic"]
+    kernel = traversal.callee(op)
+    # A dynamic size would make tasks for the thread pool, which a GPU program lacks.
+    if not all(x.type.has_static_shape for x in _tensors(list(traversal.values_in(kernel)))):
+        return True
+    generics = [x for x in traversal.walk(kernel) if x.name == "linalg.generic"]
     return len(op.results) > 1 or any(Generic(generic).folded for generic in generics)
 
 

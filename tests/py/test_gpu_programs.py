@@ -47,6 +47,17 @@ def test_scalars_of_a_loop_cost_no_wait_for_the_gpu():
     assert driver_calls("cuMemcpyDtoHAsync_v2", program, x, 40, 0.3) == 1
 
 
+def test_one_element_with_a_dynamic_region():
+    def overwritten(a, n):
+        x = np.zeros(1) + a
+        x[:n] = 2 * a
+        return x
+
+    program = emulated(overwritten, 1.5, 1)
+    for n in (0, 1):
+        assert_same(program(1.5, n), overwritten(1.5, n))
+
+
 def shrunk(x, limit):
     steps, peak = 0, np.float32(0)
     while np.abs(x).max() > limit:
