@@ -108,6 +108,14 @@ def test_index_errors_read_as_on_the_cpu(target):
     assert_same(on_gpu(table, np.array([-1, -4, 2])), pick(table, [-1, -4, 2]))
 
 
+@pytest.mark.slow
+def test_a_kernel_with_too_many_arguments_is_refused_when_compiled():
+    terms = [floats(*[2] * 12) for _ in range(40)]
+    dynamic = {n: dict(enumerate("abcdefghijkl")) for n in range(len(terms))}
+    with pytest.raises(tc.CompileError, match="at most 512 tensors and dynamic sizes"):
+        emulated(lambda *terms: sum(terms), *terms, dynamic=dynamic)
+
+
 @pytest.mark.cpu_only
 def test_emulation_needs_a_gpu_target():
     with pytest.raises(tc.CompileError, match="needs a GPU target"):

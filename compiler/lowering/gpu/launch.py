@@ -7,6 +7,7 @@ from mlir import ir
 from mlir.dialects import gpu, llvm
 
 from tensorc.dialects import traversal, types
+from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Symbol
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
@@ -19,6 +20,8 @@ from tensorc.lowering.kernels.frame import Memory
 from tensorc.lowering.kernels.reader import Reader, operand_types
 
 MAX_BLOCKS = 2**31 - 1
+MAX_ARGUMENTS = 512
+"""As in `support/driver.h`."""
 
 
 class GpuReader(Reader):
@@ -198,6 +201,11 @@ class Launcher:
         passed = [operand.type for operand in self._operands]
         passed += [pointer_type()] * len(self._workspaces)
         passed += [word_type()] * (len(self._worked_out) + has_trips)
+        if len(passed) > MAX_ARGUMENTS:
+            raise InvalidOp(
+                f"a GPU kernel takes at most {MAX_ARGUMENTS} tensors and dynamic sizes, and this "
+                f"one needs {len(passed)}; make some sizes static, or stack the inputs"
+            )
         parameters = [
             pointer_type(GLOBAL_SPACE) if type == pointer_type() else word_type() for type in passed
         ]
