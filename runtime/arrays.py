@@ -45,6 +45,12 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.generic) or hasattr(value, "__dlpack__")
 
 
+def refuse_lazy_negation(value: Any, name: str) -> None:
+    """PyTorch may keep a tensor's sign as a flag, which DLPack drops."""
+    if hasattr(value, "is_neg") and value.is_neg():
+        raise InputError(f"input {name} is a negated view; pass its resolve_neg()")
+
+
 def as_array(value: Any, name: str) -> npt.NDArray[Any]:
     if type(value) is np.ndarray:
         return value
@@ -56,6 +62,7 @@ def as_array(value: Any, name: str) -> npt.NDArray[Any]:
     if not is_array(value):
         raise InputError(f"input {name} must be an array, got {type(value).__name__}")
     if hasattr(value, "detach"):
+        refuse_lazy_negation(value, name)
         value = value.detach()
         if str(value.dtype) == "torch.bfloat16":
             # NumPy's DLPack reader has no bfloat16, so the bits cross as another 16-bit type.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorc.runtime import calls, device_arrays, dlpack, trees
-from tensorc.runtime.arrays import as_array, is_array
+from tensorc.runtime.arrays import as_array, is_array, refuse_lazy_negation
 from tensorc.runtime.calls import Array
 from tensorc.runtime.device_arrays import DeviceArray
 from tensorc.runtime.dlpack import View
@@ -185,6 +185,7 @@ def view_on_device(gpu: Gpu, value: Any, name: str, stream: int) -> View | None:
         return value._view()
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return None
+    refuse_lazy_negation(value, name)
     try:
         kind, number = map(int, value.__dlpack_device__())
         if kind in dlpack.HOST_DEVICE_TYPES:

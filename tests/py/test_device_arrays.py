@@ -165,10 +165,12 @@ def test_updates_that_are_refused(target):
 
 def test_wrong_device_inputs(target):
     program = compiled(scale, target)
-    elsewhere, other_vendor, unknown = (Foreign(program, X) for _ in range(3))
+    elsewhere, other_vendor, unknown, negated = (Foreign(program, X) for _ in range(4))
+    negated.is_neg = lambda: True
     elsewhere.device, other_vendor.device = (elsewhere.device[0], 1), (8, 0)
     unknown.memory._words = (4096,)
     wrong = {
+        "negated view": negated,
         "is on device 1": elsewhere,
         "of DLPack type 8": other_vendor,
         "another GPU's driver: ": unknown,

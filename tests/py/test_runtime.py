@@ -71,6 +71,7 @@ def test_any_layout_of_an_input_gives_the_same_result(program):
         ([X.astype(np.float64)], {}, "got float64"),
         ([X.tolist()], {}, "must be an array, got list"),
         ([np.ma.masked_array(X)], {}, "masked array"),
+        ([(torch.from_numpy(X) * 1j).conj().imag], {}, "negated view"),
         ([], {}, "is missing"),
         ([X, X], {}, "takes 1 positional"),
         ([X], {"y": X}, "no input 'y'"),
