@@ -35,6 +35,7 @@ from tensorc.passes import (
     simplify,
     splitting,
     weights,
+    winograd,
 )
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime.artifact import Artifact
@@ -116,6 +117,11 @@ def _fill_borders(module: ir.Module, options: Options) -> None:
         borders.fill_borders(function)
 
 
+def _use_winograd(module: ir.Module, options: Options) -> None:
+    if not options.is_gpu and not options.strict:
+        winograd.use_winograd(module)
+
+
 _PASSES = [
     _on_module(
         "tc-import", "inline calls; accept linalg and tensor ops", importing.import_upstream
@@ -135,6 +141,7 @@ _PASSES = [
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
     Pass("tc-narrow-products", "on a GPU, multiply widened halves as halves", _narrow_products),
+    Pass("tc-winograd", "on a CPU, convolve with half the products", _use_winograd),
     _on_module("tc-fold-weights", "derive weights at compile time", weights.fold_weights),
     Pass(
         "tc-pack-weights",
@@ -188,6 +195,7 @@ STAGES = [
         "kernels",
         (
             "tc-narrow-products",
+            "tc-winograd",
             "tc-fold-weights",
             "tc-pack-weights",
             "tc-split-depth",

@@ -12,7 +12,7 @@ A group has one result, and at most one of:
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
@@ -57,6 +57,8 @@ class Stored:
     strided: bool = False
     by_matrix: bool = False
     """Only the last two indices need be, so keys that several heads share are read in place."""
+    dense: bool = False
+    """The last axis must stay the last in memory."""
 
 
 Access = Aligned | Mapped | Stored
@@ -148,6 +150,9 @@ class _Grouper:
             is_of_batch = access.by_matrix and self._keeps_matrices(node)
             if not (is_of_batch or _only_splits(self._shapes.shape(node.inputs[0]), node["shape"])):
                 return False
+        moves_last = node.name == "tc.transpose" and node["order"][-1] < len(node["order"]) - 1
+        if isinstance(access, Stored) and access.dense and moves_last:
+            return False
         return not self._is_overwritten(node, group)
 
     def _keeps_matrices(self, view: Node) -> bool:
@@ -242,6 +247,9 @@ class _Grouper:
             group.anchor = node.op
             by_matrix = node.name == "tc.attention"
             accesses = [Stored(not self._is_weight(value), by_matrix) for value in node.inputs]
+            if node.name == "tc.conv" and set(self._shapes.shape(node.inputs[1])[:-3]) != {1}:
+                # Every tap reads the image again, so one copy with its channels last pays.
+                accesses[0] = Stored(strided=True, dense=True)
         else:
             accesses = [access] * len(node.inputs)
         for operand, operand_access in zip(node.inputs, accesses, strict=True):
@@ -261,7 +269,7 @@ class _Grouper:
 
     def _through_view(self, node: Node, access: Access) -> Access:
         if isinstance(access, Stored):
-            return Stored(access.strided, access.by_matrix and self._keeps_matrices(node))
+            return replace(access, by_matrix=access.by_matrix and self._keeps_matrices(node))
         if node.name == "tc.reshape":
             return access
         source = self._shapes.type(node.inputs[0])

@@ -77,6 +77,9 @@ def _find_product(kernel: CpuKernel) -> Product | None:
 def choose_schedule(product: Product, kernel: CpuKernel) -> Schedule:
     # The left side's block, one depth block wide, takes under half of the second-level cache.
     most_rows = kernel.target.l2_bytes // 3584
+    if dims.is_nonnegative(3 * most_rows // 2 - product.rows):
+        # A second block would read all the weights again, from main memory.
+        most_rows *= 2
     rows = even_block(product.rows, most_rows, product.tile_rows)
     others = estimate(product.batch * dims.ceil_divide(product.rows, rows))
     wanted = min(WANTED_TASKS, max(product.work // TASK_WORK, 1))
