@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY],
         help="write the text of a stage instead, by default to standard output",
     )
-    parser.add_argument("--strict", action="store_true", help="keep loops over floats")
+    parser.add_argument("--strict", action="store_true", help="keep float loops; no Winograd")
     parser.add_argument("--tf32", action="store_true", help="let a GPU round float32 products")
     parser.add_argument("--remarks", action="store_true", help="say what became of each loop")
     examples = parser.add_argument_group("example inputs, for file.py:name")

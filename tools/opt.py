@@ -35,7 +35,7 @@ _SWITCHES = {
     "--mlir-print-ir-after-all": "print the module to standard error after each pass",
     "--mlir-print-debuginfo": "print source locations",
     "--mlir-print-op-generic": "print every op in its generic form",
-    "--strict": "keep loops over floats",
+    "--strict": "keep float loops; no Winograd",
     "--list-passes": "list MLIR's own passes and their options",
 }
 _OWN_FLAGS = {*_SWITCHES, "--help", "--target"}

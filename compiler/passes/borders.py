@@ -13,7 +13,7 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.nodes import Node
 from tensorc.passes.rewriting import Rules
 
-MIN_BYTES = 1 << 20
+MIN_BYTES = 128 << 10
 
 _RULES = Rules()
 
@@ -30,8 +30,13 @@ def _by_borders(b: Builder, node: Node) -> Value | None:
         return None
     result = b.empty(shape, b.dtype(x))
     for axis, size in enumerate(shape):
-        for start, width in ((0, low[axis]), (size - high[axis], high[axis])):
-            if width != 0:
-                border = b.broadcast(fill, (*shape[:axis], width, *shape[axis + 1 :]))
-                result = b.update(result, border, [start * (n == axis) for n in range(len(shape))])
+        # Two borders that are one element wide are one strided update.
+        sides = [(0, low[axis], 1), (size - high[axis], high[axis], 1)]
+        if isinstance(size, int) and low[axis] == high[axis] == 1:
+            sides = [(0, 2, size - 1)]
+        for start, width, step in (side for side in sides if side[1] != 0):
+            border = b.broadcast(fill, (*shape[:axis], width, *shape[axis + 1 :]))
+            starts = [start if n == axis else 0 for n in range(len(shape))]
+            steps = [step if n == axis else 1 for n in range(len(shape))]
+            result = b.update(result, border, starts, steps)
     return b.update(result, x, low)

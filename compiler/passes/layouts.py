@@ -15,13 +15,18 @@ from mlir import ir
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.nodes import Node
 from tensorc.passes import simplify
+from tensorc.passes.cleanup import eliminate_dead_code
+from tensorc.passes.rewriting import Rules
 from tensorc.passes.simplify import rebuild
 
 RULES = simplify.RULES.copy()
+_BEFORE_CONVOLUTIONS = Rules()
 
 
 def sink_transposes(function: ir.Operation) -> None:
     simplify.simplify(function, RULES)
+    _BEFORE_CONVOLUTIONS.apply(function)
+    eliminate_dead_code(function)
 
 
 def _untransposed(b: Builder, operands: Sequence[Value]) -> tuple[list[Value], list[int]] | None:
@@ -77,3 +82,18 @@ def sink_through_reduction(b: Builder, node: Node) -> Value | None:
     kept = [axis for position, axis in enumerate(order) if position not in node["axes"]]
     reduced = b.reduce(node["combiner"], source, [order[axis] for axis in node["axes"]])
     return b.transpose(reduced, [sorted(kept).index(axis) for axis in kept])
+
+
+@_BEFORE_CONVOLUTIONS.on("tc.conv")
+def transpose_while_padding(b: Builder, node: Node) -> Value | None:
+    """A transpose that did not cancel, as at a network's input, shares the padding's copy."""
+    image = node.inputs[0]
+    grouped = b.producer(image, "tc.reshape")
+    transpose = b.producer(grouped.inputs[0] if grouped else image, "tc.transpose")
+    pad = transpose and b.producer(transpose.inputs[0], "tc.pad")
+    if transpose is None or pad is None:
+        return None
+    order = transpose["order"]
+    low, high = ([pad[side][axis] for axis in order] for side in ("low", "high"))
+    padded = b.pad(b.transpose(pad.inputs[0], order), low, high, pad.inputs[1])
+    return rebuild(b, node, [b.reshape(padded, b.shape(image)), node.inputs[1]])

@@ -23,7 +23,9 @@ def wide(*arrays):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("target", RUNNABLE)
-@pytest.mark.parametrize("shape", [(1, 800, 100), (127, 769, 101), (300, 5, 16), (7, 1, 9)])
+@pytest.mark.parametrize(
+    "shape", [(1, 800, 100), (127, 769, 101), (300, 5, 16), (7, 1, 9), (451, 70, 48)]
+)
 def test_matmul_with_weights_and_with_activations(shape, target):
     rows, depth, columns = shape
     x, w, bias = normal(rows, depth), normal(depth, columns), normal(columns)
@@ -123,6 +125,27 @@ def test_convolution(image, filters, stride, dilation, groups):
 
     wanted = torch.conv2d(*wide(x, w), None, stride, (1, 2), dilation, groups)
     assert_close(build_program(body, x)(x)[0], wanted.numpy())
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("height", "stride"), [(16, 1), (14, 2)])
+def test_winograd_keeps_what_is_not_finite_in_its_place(height, stride):
+    w = normal(72, 65, 3, 3)
+
+    def body(b, weight, x):
+        return [composites.convolve(b, x, weight(w), [1, stride], [1, 1], [1, 1], [1, 1])]
+
+    x = normal(2, 65, height, 19)
+    program = build_program(body, x, dynamic={0: {0: "batch"}})
+    assert any("x6x72" in kernel.op for kernel in program.profile(x).kernels)
+    assert program(x[:0])[0].shape[0] == 0
+    for odd_value in (0, np.inf, np.nan, 3e37):
+        x[1, 7, 5, 4] = odd_value
+        wanted = torch.conv2d(*wide(x, w), None, (1, stride), 1).numpy()
+        [found], is_finite = program(x), np.isfinite(wanted)
+        np.testing.assert_array_equal(found[~is_finite], wanted[~is_finite])
+        is_small = np.abs(wanted) < 1e20
+        assert_close(found[is_small], wanted[is_small], 2e-6)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -293,7 +316,7 @@ def test_long_reductions_down_columns(dynamic):
 
 
 def test_a_pad_large_enough_to_fill_only_its_borders():
-    x, low, high = normal(3, 301, 299), [1, 0, 2], [0, 3, 1]
+    x, low, high = normal(3, 301, 299), [1, 1, 2], [0, 1, 3]
     [found] = build_program(lambda b, _, x: [b.pad(b.add(x, x), low, high, 7)], x)(x)
     wanted = np.pad(x + x, list(zip(low, high, strict=True)), constant_values=7)
     np.testing.assert_array_equal(found, wanted)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.num import Num
 from tensorc.lowering.cpu import panels
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import TASK_WORK, CpuReader, Launcher
@@ -20,6 +21,8 @@ from tensorc.lowering.kernels.products import sole_product
 MIN_COLUMNS = 4
 """With fewer, most of a tile would be padding, and a row reduction does better."""
 WANTED_TASKS = 48
+SHALLOW_DEPTH, LIGHT_WORK = 192, 16
+"""Up to these, an epilogue is much of the time and little code, so each tile has its own."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,12 @@ def generate(launcher: Launcher) -> bool:
     [packed] = panels.pack(launcher, [product], row_blocks)
     output_size = estimate(product.batch * product.rows * product.columns)
     is_large = output_size * product.dtype.itemsize >= 2 * kernel.target.l2_bytes
+    is_finished_in_registers = (
+        product.blocks == 1
+        and product.columns % product.width == 0
+        and dims.is_nonnegative(SHALLOW_DEPTH - product.depth)
+        and kernel.work_per_element() <= LIGHT_WORK
+    )
 
     def task(reader: CpuReader, number: Dim) -> None:
         frame = reader.frame
@@ -55,7 +64,13 @@ def generate(launcher: Launcher) -> bool:
                 loops = product.loops(batch, row, column)
                 reader.write_total(product.fold, loops, product.fold.identity(None))
 
+        def finish(row: Dim, column: Dim, sums: Num) -> None:
+            reader.write_total(product.fold, product.loops(batch, row, column), sums)
+
         block = Block(batch, rows, across, schedule.rows, prefetch_epilogue if is_large else None)
+        if is_finished_in_registers:
+            multiply(reader, product, block, finish, panels=packed(reader))
+            return
         sums = Matrix(frame.scratch(schedule.rows * stride, product.dtype), stride)
         multiply(reader, product, block, sums, panels=packed(reader))
         write_block(reader, product, block, sums)

@@ -17,6 +17,7 @@ from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.panels import copy_panel, panel_address
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.kernels.frame import Memory, Span
+from tensorc.lowering.kernels.lanes import joined
 from tensorc.lowering.kernels.products import Side
 
 TILE_UNROLL = 4
@@ -43,15 +44,19 @@ class Matrix:
     stride: Dim
 
 
+Finish = Callable[[Dim, Dim, Num], None]
+"""Takes a row, the columns of a panel as a vector's lanes, and their complete sums."""
+
+
 def multiply(
     reader: CpuReader,
     product: Product,
     block: Block,
-    sums: Matrix,
+    sums: Matrix | Finish,
     left: Matrix | None = None,
     panels: Memory | None = None,
 ) -> None:
-    """Fill `sums` with a block of the product.
+    """Fill `sums` with a block of the product; or, if its depth is one block, hand it over.
 
     `left`, if given, holds the left side's rows, and `panels` what `panels.pack` made of the right.
     """
@@ -85,7 +90,7 @@ class _Tiles:
         product: Product,
         block: Block,
         number: Dim,
-        sums: Matrix,
+        sums: Matrix | Finish,
         panels: Memory | None,
     ) -> None:
         self._panels = panels
@@ -207,7 +212,6 @@ class _Tiles:
             copy_panel(self._reader, product, self._block.batch, panel, self._number, copy)
         right = copy or self._packed_panel(panel, self._number)
         upcoming = None if copy else self._upcoming_panel(panel)
-        sums = frame.at(self._sums.memory, (panel - self._block.panels[0]) * product.width)
         first, end = self._block.rows
         last_heights = self._last_heights()
         has_spare = dims.minimum((end - first) % product.tile_rows, 1)
@@ -226,13 +230,13 @@ class _Tiles:
 
             row = first + tile * product.tile_rows
             self._announce(row, panel)
-            self._tile(row, product.tile_rows, right, sums, prefetch)
+            self._tile(row, product.tile_rows, right, panel, prefetch)
 
         frame.loop(tiles, full_tile)
         row = first + tiles * product.tile_rows
         for height in last_heights:
             present = frame.name(dims.clamp(end - row - height + 1, 0, 1), 2)
-            frame.when_positive(present, functools.partial(self._tile, row, height, right, sums))
+            frame.when_positive(present, functools.partial(self._tile, row, height, right, panel))
             row += present * height
 
     def _announce(self, row: Dim, panel: Dim) -> None:
@@ -268,7 +272,7 @@ class _Tiles:
         first: Dim,
         height: int,
         right: Memory,
-        sums: Memory,
+        panel: Dim,
         each_step: Callable[[Dim], None] | None = None,
     ) -> None:
         product, frame = self._product, self._frame
@@ -290,11 +294,23 @@ class _Tiles:
 
         zeros = [num.constant(0, element, lanes)] * (height * len(columns))
         totals = self._over_depth(zeros, add_outer_product, TILE_UNROLL)
-        corner = frame.at(sums, (first - self._block.rows[0]) * self._sums.stride)
+        if isinstance(self._sums, Matrix):
+            self._store(first, panel, totals, self._sums)
+            return
+        with frame.vector(product.width) as lane:
+            for row, start in enumerate(range(0, len(totals), len(columns))):
+                sums = joined(totals[start : start + len(columns)])
+                self._sums(first + row, panel * product.width + lane, sums)
+
+    def _store(self, first: Dim, panel: Dim, totals: list[Num], sums: Matrix) -> None:
+        product, frame, block = self._product, self._frame, self._block
+        element, lanes = totals[0].element, frame.target.lanes(product.dtype)
+        left = (panel - block.panels[0]) * product.width
+        corner = frame.at(sums.memory, (first - block.rows[0]) * sums.stride + left)
         places = [
-            frame.at(corner, row * self._sums.stride + column).pointer
-            for row in range(height)
-            for column in columns
+            frame.at(corner, row * sums.stride + column).pointer
+            for row in range(len(totals) * lanes // product.width)
+            for column in range(0, product.width, lanes)
         ]
 
         def add_earlier_blocks() -> list[Num]:

@@ -53,7 +53,7 @@ class Kernel:
         return generic.extents(self.shapes)
 
     def tensors(self) -> list[ir.Value]:
-        """The arguments that are tensors, each also in the shape that the kernel restates for it."""
+        """The arguments that are tensors, and the shapes that the kernel restates for them."""
         found = [x for x in self.arguments if types.is_tensor(x.type)]
         users = [op for x in found for op in traversal.users(x)]
         return found + [op.result for op in users if op.name in _RESHAPES]

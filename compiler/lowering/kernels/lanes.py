@@ -39,11 +39,8 @@ def transposed(columns: Sequence[Num]) -> list[Num]:
     """Vector `i` of the result has lane `i` of each of `columns`. Both counts are powers of two."""
     side = columns[0].lanes or 1
     if len(columns) > side:
-        halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
-        return [
-            _shuffled(left, right, range(len(columns)))
-            for left, right in zip(*map(transposed, halves), strict=True)
-        ]
+        squares = [transposed(columns[n : n + side]) for n in range(0, len(columns), side)]
+        return [joined(parts) for parts in zip(*squares, strict=True)]
     rows = list(columns)
     # Swap the off-diagonal blocks of each size, from the largest down.
     for size in (side >> level for level in range(1, side.bit_length())):
@@ -53,6 +50,14 @@ def transposed(columns: Sequence[Num]) -> list[Num]:
             pair = rows[row], rows[row + size]
             rows[row], rows[row + size] = _shuffled(*pair, upper), _shuffled(*pair, lower)
     return rows
+
+
+def joined(parts: Sequence[Num]) -> Num:
+    """Equal vectors, a power of two of them, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    left, right = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return _shuffled(left, right, range(2 * (left.lanes or 1)))
 
 
 def _shuffled(left: Num, right: Num, order: Sequence[int]) -> Num:

@@ -32,3 +32,14 @@ func.func @one_that_is_not_shared_stays(%x: !wide, %y: !tall) -> !tall {
   %1 = "tc.add"(%0, %y) : (!tall, !tall) -> !tall
   return %1 : !tall
 }
+
+// CHECK-LABEL: @one_before_a_convolution_shares_the_paddings_copy
+// CHECK-NEXT: "tc.transpose"(%arg0)
+// CHECK-NEXT: "tc.pad"{{.*}}low = [0, 1, 0]
+func.func @one_before_a_convolution_shares_the_paddings_copy(%x: tensor<2x3x8xf32>, %w: tensor<2x3x1x4xf32>, %fill: tensor<f32>) -> tensor<2x8x1x4xf32> {
+  %0 = "tc.pad"(%x, %fill) {low = [0, 0, 1], high = [0, 0, 0]} : (tensor<2x3x8xf32>, tensor<f32>) -> tensor<2x3x9xf32>
+  %1 = "tc.transpose"(%0) {order = [0, 2, 1]} : (tensor<2x3x9xf32>) -> tensor<2x9x3xf32>
+  %2 = "tc.reshape"(%1) {shape = [2, 9, 1, 3]} : (tensor<2x9x3xf32>) -> tensor<2x9x1x3xf32>
+  %3 = "tc.conv"(%2, %w) {strides = [1], dilations = [1]} : (tensor<2x9x1x3xf32>, tensor<2x3x1x4xf32>) -> tensor<2x8x1x4xf32>
+  return %3 : tensor<2x8x1x4xf32>
+}
