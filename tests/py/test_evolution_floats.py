@@ -299,3 +299,15 @@ def test_a_narrowing_cast_rounds_on_every_trip():
 
     args = *random((2, 9), np.float32), 5000
     np.testing.assert_array_equal(Evolved(quantised, *args)(*args), quantised(*args))
+
+
+def test_a_coupled_tensor_600_times_smaller_than_its_partner_takes_the_closed_form():
+    def coupled(x, y, a, b, n):
+        for _ in range(n):
+            x, y = np.where([True, False, True], x[1], y[::-1][np.array([1, 0, 2])]) * a, b
+        return x, y
+
+    a, b = np.array([0.97, -0.0093, -0.34]), np.array([1.96, -0.012, -0.35])
+    evolved = Evolved(coupled, a, a, a, b, 5, compiled=False, plain_trips=3)
+    for trips in (10, 37):
+        evolved.check(a, a, a, b, trips)

@@ -18,10 +18,11 @@ from tensorc.passes.evolution import powers, settling
 from tensorc.passes.evolution.wide import Number, Plain
 
 _PRODUCT = "ik,kj->ij"
-_CONVERGED = 2.0**-64
-"""A distance from the fixed point, relative to its size, that no float can show."""
+_CONVERGED = 2.0**-68
+"""A distance from the fixed point, relative to its size, that does not show even in the smaller
+of two coupled tensors."""
 _MAX_NORM = 0.75
-_FORGOTTEN = 2.0**-20
+_FORGOTTEN = 2.0**-24
 """How much the wide applications shrink the rounding errors of the rough ones."""
 _WORTH_A_STEP = 0.2
 """While a step shrinks the spread of the ratios this much, steps settle sooner than squarings."""
