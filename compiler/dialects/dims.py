@@ -77,8 +77,9 @@ class Expr:
     """A polynomial that is not constant."""
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
-        self.key = tuple((_rank(monomial), c) for monomial, c in self.terms.items())
+        ranked = sorted(((_rank(monomial), monomial) for monomial in terms), reverse=True)
+        self.terms = {monomial: terms[monomial] for _, monomial in ranked}
+        self.key = tuple([(rank, terms[monomial]) for rank, monomial in ranked])
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -87,14 +88,27 @@ class Expr:
         return isinstance(other, Expr) and self.key == other.key
 
     def __add__(self, other: Dim) -> Dim:
+        if isinstance(other, int) and not other:
+            return self
         return _collect([*self.terms.items(), *terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self._scaled(other) if other else 0
         return _collect(
             (tuple(sorted(left + right, key=lambda atom: atom.key)), a * b)
             for left, a in self.terms.items()
             for right, b in terms(other).items()
         )
+
+    def _scaled(self, factor: int) -> Expr:
+        """The terms keep their order, so this need not sort them again."""
+        if factor == 1:
+            return self
+        scaled = Expr.__new__(Expr)
+        scaled.terms = {monomial: c * factor for monomial, c in self.terms.items()}
+        scaled.key = tuple([(rank, c * factor) for rank, c in self.key])
+        return scaled
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -285,7 +299,7 @@ def is_within(dim: Dim, size: Dim) -> bool:
 
 
 def _rank(monomial: Monomial) -> tuple[Any, ...]:
-    return (len(monomial), tuple(atom.key for atom in monomial))
+    return (len(monomial), tuple([atom.key for atom in monomial]))
 
 
 def _key(dim: Dim) -> tuple[Any, ...]:
