@@ -311,3 +311,15 @@ def test_a_coupled_tensor_600_times_smaller_than_its_partner_takes_the_closed_fo
     evolved = Evolved(coupled, a, a, a, b, 5, compiled=False, plain_trips=3)
     for trips in (10, 37):
         evolved.check(a, a, a, b, trips)
+
+
+def test_a_step_whose_parts_cancel_exactly_takes_the_closed_form():
+    def loop(x, y, z, a, n):
+        for _ in range(n):
+            x = x + -a + a
+            y = y + x
+            z = z + y * np.tanh(y)
+        return x, y, z
+
+    inputs = [random(3, np.float64, seed) for seed in range(4)]
+    Evolved(loop, *inputs, 5, compiled=False, plain_trips=3).check(*inputs, 37)

@@ -155,6 +155,9 @@ class Emitter:
         if not sizes:
             return own
         match term.name:
+            case "tc.add" | "tc.sub" if all(map(_has_no_error, term.args)):
+                # One rounding at most, however much the two cancel.
+                return own
             case "tc.add" | "tc.sub":
                 return b.add(*sizes)
             case "tc.neg" | "tc.cast":
@@ -175,3 +178,7 @@ class Emitter:
         size = self._with_floats(term, *sizes)
         is_sum = term.name in (*linearity.PRODUCTS, *linearity.SUMS)
         return b.add(b.mul(size, loss), self._floor) if is_sum else size
+
+
+def _has_no_error(term: Term) -> bool:
+    return not terms.is_wide(term) or (term.name == "tc.neg" and _has_no_error(term.args[0]))
