@@ -286,3 +286,14 @@ def test_every_op_points_at_the_users_expression():
         first = f.__code__.co_firstlineno
         assert (places["tc.tanh"].start_line, places["tc.tanh"].start_col) == (first + 2, 17)
         assert places["scf.for"].start_line == first + 1
+
+
+def test_endless_recursion_names_the_line_wherever_the_stack_runs_out():
+    def from_depth(depth):
+        return from_depth(depth - 1) if depth else Interpreted(recurses, floats(3), 2)
+
+    for depth in range(4):
+        with pytest.raises(
+            tc.CompileError, match=f"^{re.escape(__file__)}:.*recursion does not end"
+        ):
+            from_depth(depth)

@@ -44,10 +44,18 @@ def is_users_function(function: object) -> TypeGuard[FunctionType]:
     return isinstance(function, FunctionType) and is_users(function.__code__.co_filename)
 
 
+def _is_users_frame(frame: FrameType) -> bool:
+    filename = frame.f_code.co_filename
+    # The methods that `dataclass` writes have no file but that of their class's module.
+    return is_users(
+        frame.f_globals.get("__file__", filename) if filename == "<string>" else filename
+    )
+
+
 def _user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if is_users(frame.f_code.co_filename):
+        if _is_users_frame(frame):
             yield frame
         frame = frame.f_back
 
@@ -78,7 +86,7 @@ def origin(error: BaseException) -> ir.Location:
     location = here()
     entry = error.__traceback__
     while entry is not None:
-        if is_users(entry.tb_frame.f_code.co_filename):
+        if _is_users_frame(entry.tb_frame):
             location = _location(entry.tb_frame.f_code, entry.tb_lasti)
         entry = entry.tb_next
     return location
