@@ -21,8 +21,6 @@ TILES = (
     *((128, 256), (128, 128), (128, 64), (64, 128), (64, 64)),
     *((128, 32), (32, 64), (64, 32), (32, 32), (64, 16), (16, 64), (32, 16), (16, 32), (16, 16)),
 )
-UNALIGNED_TILE = (64, 64)
-"""The largest that leaves registers for copying element by element."""
 SAMPLE_SIZES = (16, 128, 4096)
 """Dynamic sizes get the best schedule for each of these."""
 MOST_WARPS, MOST_STAGES = 8, 4
@@ -147,7 +145,7 @@ def choose_plans(product: Product, unit: Unit) -> list[Plan]:
         schedule = _requested(unit, unit.target.tile)
         return [Plan(schedule, sizes.pieces(schedule), 1)]
     samples = [sizes.sampled(size) for size in SAMPLE_SIZES]
-    tiles = TILES[TILES.index(UNALIGNED_TILE) :] if product.has_odd_lines else TILES
+    tiles = TILES[TILES.index(_unaligned_tile(unit)) :] if product.has_odd_lines else TILES
     schedules = list(dict.fromkeys(_best(unit, x, tiles) for x in dict.fromkeys(samples)))
     costs = [sizes.cycles(schedule) for schedule in schedules]
     plans = []
@@ -161,7 +159,12 @@ def choose_plans(product: Product, unit: Unit) -> list[Plan]:
 
 def unaligned_schedule(product: Product, unit: Unit) -> Schedule:
     """For dynamic sizes and offsets that turn out to allow no whole vectors."""
-    return _best(unit, _Sizes(1, 1, 1, estimate(product.depth)), [UNALIGNED_TILE])
+    return _best(unit, _Sizes(1, 1, 1, estimate(product.depth)), [_unaligned_tile(unit)])
+
+
+def _unaligned_tile(unit: Unit) -> tuple[int, int]:
+    """The largest that leaves registers for copying by elements. WMMA holds its operands twice."""
+    return (32, 64) if unit.target.matrix_unit == "wmma" and unit.dtype.itemsize == 2 else (64, 64)
 
 
 def _best(unit: Unit, sizes: _Sizes, tiles: Sequence[tuple[int, int]]) -> Schedule:
