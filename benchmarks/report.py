@@ -14,7 +14,7 @@ def heading(suite: str) -> str:
 
 def line(row: Row, peak: float) -> str:
     verdict = "met" if row.meets_target else "MISSED"
-    target = "" if row.target is None else f"{row.target}x {verdict}"
+    target = "" if row.target is None else f"{row.target:.3g}x {verdict}"
     rate = (row.flops or 0) / row.seconds
     speed = (f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if rate else ("", "")
     show = _size if row.unit == "B" else _duration

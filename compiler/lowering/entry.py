@@ -35,7 +35,6 @@ class Tables:
 
     launchers: Launchers
     weights: dict[str, TensorSpec] = field(default_factory=dict)
-    weight_positions: dict[str, int] = field(default_factory=dict)
     checks: dict[str, int] = field(default_factory=dict)
     constants: dict[bytes, str] = field(default_factory=dict)
     slot_count: int = 1
@@ -43,6 +42,10 @@ class Tables:
 
 def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def _is_in_else_branch(op: ir.Operation) -> bool:
+    return bool(op.parent.name == "scf.if" and op.block != traversal.body(op.parent))
 
 
 class EntryLowering:
@@ -211,6 +214,7 @@ class EntryLowering:
     # Ops
 
     def _prologue(self) -> None:
+        self._list_weights()
         for buffer in self._plan.temporaries:
             if buffer.place is Place.STACK:
                 assert isinstance(buffer.byte_count, int)
@@ -293,13 +297,19 @@ class EntryLowering:
     def _scalar(self, value: ir.Value) -> Num:
         return self._scalars[value] if value in self._scalars else self._fetch(value)
 
+    def _list_weights(self) -> None:
+        """Those of `else` branches go last: a fallback's then share no page with those in use."""
+        weights = [op for op in traversal.walk(self._source) if op.name == "tc.weight"]
+        for op in sorted(weights, key=_is_in_else_branch):
+            node = self._shapes.node(op)
+            spec = TensorSpec(node["name"], node["dtype"].name, list(node["shape"]))
+            if self._tables.weights.setdefault(spec.name, spec) != spec:
+                raise LocatedError(op.location, f"weight {spec.name!r} is used with two types")
+        self._weight_positions = {name: n for n, name in enumerate(self._tables.weights)}
+
     def _weight(self, op: ir.Operation) -> Pointer:
-        node = self._shapes.node(op)
-        spec = TensorSpec(node["name"], node["dtype"].name, list(node["shape"]))
-        if self._tables.weights.setdefault(spec.name, spec) != spec:
-            raise LocatedError(op.location, f"weight {spec.name!r} is used with two types")
-        positions = self._tables.weight_positions
-        return self._weights.word(positions.setdefault(spec.name, len(positions))).load_pointer()
+        position = self._weight_positions[op.attributes["name"].value]
+        return self._weights.word(position).load_pointer()
 
     def _constant(self, array: Array) -> Pointer:
         content, known = array.tobytes() or b"\0", self._tables.constants

@@ -21,6 +21,7 @@ from tensorc.lowering.kernels.products import sole_product
 MIN_COLUMNS = 4
 """With fewer, most of a tile would be padding, and a row reduction does better."""
 WANTED_TASKS = 48
+MOST_PANELS = 8
 SHALLOW_DEPTH, LIGHT_WORK = 192, 16
 """Up to these, an epilogue is much of the time and little code, so each tile has its own."""
 
@@ -30,7 +31,8 @@ class Schedule:
     """The block of one task."""
 
     rows: int
-    panels: int
+    panels: Dim
+    most_panels: int
 
 
 def generate(launcher: Launcher) -> bool:
@@ -56,8 +58,10 @@ def generate(launcher: Launcher) -> bool:
         frame = reader.frame
         batch, row_block, column_block = map(frame.name, dims.delinearize(number, grid), grid)
         rows = share_of(row_block, schedule.rows, product.rows)
-        across = share_of(column_block, schedule.panels, product.panels)
-        stride = schedule.panels * product.width
+        across = share_of(
+            column_block, frame.name(schedule.panels, schedule.most_panels + 1), product.panels
+        )
+        stride = schedule.most_panels * product.width
 
         def prefetch_epilogue(row: Dim, column: Dim) -> None:
             with frame.prefetching(row):
@@ -96,12 +100,16 @@ def choose_schedule(product: Product, kernel: CpuKernel) -> Schedule:
         # A second block would read all the weights again, from main memory.
         most_rows *= 2
     rows = even_block(product.rows, most_rows, product.tile_rows)
-    others = estimate(product.batch * dims.ceil_divide(product.rows, rows))
+    others = product.batch * dims.ceil_divide(product.rows, rows)
     wanted = min(WANTED_TASKS, max(product.work // TASK_WORK, 1))
-    most_panels = min(max(estimate(product.panels) * others // wanted, 1), 8)
+    most_panels = dims.clamp(estimate(product.panels) * others // wanted, 1, MOST_PANELS)
     if not product.reads_left_in_place:
-        most_panels = 16
-    return Schedule(rows, even_block(product.panels, most_panels))
+        most_panels = 2 * MOST_PANELS
+    if not isinstance(most_panels, int):
+        # Few rows must still give every thread its share, so each call decides.
+        return Schedule(rows, most_panels, MOST_PANELS)
+    count = even_block(product.panels, most_panels)
+    return Schedule(rows, count, count)
 
 
 def write_block(reader: CpuReader, product: Product, block: Block, sums: Matrix) -> None:
