@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu test-aarch64 bench gpu-kit clean
+.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu test-aarch64 conformance bench gpu-kit clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -47,6 +47,10 @@ test-aarch64: $(VENV)/.test
 # 10,000 random loops, folded and compared with NumPy: about an hour of one core.
 test-loops: $(VENV)/.test
 	TC_EVOLUTION_PROGRAMS=10000 $(BIN)/pytest -q -n auto tests/py/test_evolution_property.py
+
+# Other projects' test suites. `make conformance SUITES=op_db FLAGS="-k norm -v"` runs a part.
+conformance: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -m conformance $(SUITES) $(FLAGS)
 
 # `make bench SUITES="matmul loop"` runs some of them.
 bench: $(VENV)/.bench $(VENV)/.openvino
