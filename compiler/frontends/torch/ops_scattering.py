@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, types
+from tensorc.dialects import composites, scattering
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.ops.reductions import identity
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.torch.calls import Call, Operand, converts
 
 _COMBINERS = {
-    **dict.fromkeys(["add", "sum", "mean"], "add"),
+    **dict.fromkeys(["add", "sum"], "add"),
     **dict.fromkeys(["multiply", "prod"], "mul"),
     "amax": "max",
     "amin": "min",
+    "mean": "mean",
     "assign": "assign",
 }
 
@@ -30,20 +30,7 @@ def _reduce_into(
 ) -> Value:
     if reduce not in _COMBINERS:
         raise InvalidOp(f"reduce is sum, prod, mean, amax or amin, got {reduce!r}")
-    combiner, dtype = _COMBINERS[reduce], b.dtype(x)
-    if not include_self:
-        x = b.scatter(x, b.constant(identity(combiner, dtype), dtype), indices, axis)
-    result = composites.accumulate_at(b, x, parts, indices, axis, combiner)
-    if reduce != "mean":
-        return result
-    # One count serves all the elements of a place.
-    places = b.shape(x)[axis : axis + len(indices)]
-    counts = b.scatter(b.full(places, include_self, I64), b.constant(1, I64), indices, 0, "add")
-    counts = b.reshape(counts, (*places, *[1] * (b.rank(x) - axis - len(places))))
-    counts = b.cast(b.apply("max", counts, 1), b.dtype(result))
-    if types.is_float(dtype):
-        return b.div(result, counts)
-    return composites.floor_divide(b, result, counts)
+    return scattering.reduce_at(b, x, parts, indices, axis, _COMBINERS[reduce], include_self)
 
 
 def _with_an_axis(b: Builder, x: Value) -> Value:
@@ -102,24 +89,14 @@ def _scatter(
         b.require_nonnegative(size - shape[n], message, shape[n], size)
     if b.rank(parts):
         parts = b.slice(parts, [0] * len(shape), shape)
-    line = _line_behind(b, index, axis) if all(shape[n] == size for n, size in limits) else None
+    is_whole = all(shape[n] == size for n, size in limits)
+    line = scattering.line_behind(b, index, axis) if is_whole else None
     size = b.shape(target)[axis]
     index = composites.checked_index(b, index if line is None else line, size, wrap=False)
     indices, first = (composites.along_axis(b, index, axis), 0) if line is None else ([index], axis)
     return b.reshape(
         _reduce_into(b, target, parts, indices, first, reduce, include_self), b.shape(x)
     )
-
-
-def _line_behind(b: Builder, index: Value, axis: int) -> Value | None:
-    """The vector that `index` is expanded from, if it is. Whole slices can then move at once."""
-    expansion, shape = b.producer(index, "tc.broadcast"), b.shape(index)
-    if expansion is None:
-        return None
-    source = b.shape(expansion.inputs[0])
-    line = tuple(size if n == axis else 1 for n, size in enumerate(shape))
-    is_line = (1,) * (len(shape) - len(source)) + source == line
-    return b.reshape(expansion.inputs[0], [shape[axis]]) if is_line else None
 
 
 @converts("scatter_add")
