@@ -12,7 +12,6 @@ from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import Model
 from tensorc.frontends import mlir
-from tensorc.frontends import numpy as numpy_frontend
 from tensorc.frontends.examples import DynamicAxes, Request
 from tensorc.lowering.targets import find_targets
 from tensorc.runtime.program import Program, checked_threads
@@ -31,13 +30,18 @@ def trace(
     with mlir_context():
         if isinstance(source, str | os.PathLike):
             return _read(Path(source), request)
+        if _is_from_onnx(source):
+            return _trace_onnx(source, request)
         if _is_from_torch(source):
             return _trace_torch(source, request)
         if not callable(source):
             raise CompileError(
                 f"cannot compile a {type(source).__name__}; pass a NumPy function, a "
-                "torch.nn.Module, an ExportedProgram, or the path of a .mlir or .pt2 file"
+                "torch.nn.Module, an ExportedProgram, an onnx.ModelProto, or the path of a "
+                ".onnx, .mlir or .pt2 file"
             )
+        from tensorc.frontends import numpy as numpy_frontend
+
         return numpy_frontend.trace(source, request)
 
 
@@ -78,11 +82,26 @@ def compile(
 def _read(path: Path, request: Request) -> Model:
     if path.suffix == ".pt2":
         return _trace_torch(path, request)
+    if path.suffix == ".onnx":
+        return _trace_onnx(path, request)
     if path.suffix != ".mlir":
-        raise CompileError(f"cannot compile {path}: tensorc reads .mlir and .pt2 files")
+        raise CompileError(f"cannot compile {path}: tensorc reads .onnx, .mlir and .pt2 files")
     if request.dynamic or request.static:
         raise CompileError(f"{path} states its own sizes, so it takes no `dynamic` or `static`")
     return mlir.read(path)
+
+
+def _is_from_onnx(source: object) -> bool:
+    onnx = sys.modules.get("onnx")
+    return onnx is not None and isinstance(source, onnx.ModelProto)
+
+
+def _trace_onnx(source: Any, request: Request) -> Model:
+    try:
+        from tensorc.frontends import onnx as onnx_frontend
+    except ModuleNotFoundError as missing:
+        raise CompileError(f"{missing}; install tensorc with its extra `onnx`") from None
+    return onnx_frontend.trace(source, request)
 
 
 def _is_from_torch(source: object) -> bool:

@@ -1,4 +1,4 @@
-"""tc-compile: compile a .mlir file, a .pt2 file or a Python object to a `.tcx` file, or to text."""
+"""tc-compile: compile a model file or a Python object to a `.tcx` file, or to text."""
 
 import argparse
 import contextlib
@@ -49,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tc-compile", description="Compile a model to one file.", allow_abbrev=False
     )
-    parser.add_argument("source", metavar="SOURCE", help="model.mlir, model.pt2 or file.py:name")
+    parser.add_argument(
+        "source", metavar="SOURCE", help="model.onnx, model.mlir, model.pt2 or file.py:name"
+    )
     parser.add_argument("-o", "--output", default=text.STREAM, metavar="OUT")
     parser.add_argument(
         "--target",
