@@ -4,10 +4,12 @@ Before:  tc.contract %x, %w                       // %w: [K, N]
 After:   tc.contract %x, (views of %packed)       // %packed: [N / width, K, width], a recipe
 
 The views restore the old shape, so the op means the same. They fuse into the kernel, where the back
-end finds that a panel of `width` columns is already contiguous and need not be copied.
+end finds that a panel of `width` columns is already contiguous and need not be copied. The
+panels of an 8-bit product are [K / group, width * group], with a column's group of steps together.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
@@ -16,14 +18,23 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops.contractions import WIDENING, parse_equation
-from tensorc.dialects.types import DType
+from tensorc.dialects.types import I32, DType
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.weights import Recipes, known_values
 
 _CONVOLUTIONS = ("tc.conv", WIDENING["tc.conv"])
 
 
-def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None:
+@dataclass(frozen=True)
+class _Layout:
+    order: list[int]
+    """The operand's axes as batch, depth and column."""
+    width: int
+    group: int
+    depth_rank: int
+
+
+def pack_weights(module: ir.Module, panel_width: Callable[[DType], int], byte_group: int) -> None:
     recipes = Recipes(module)
     for function in model.entry_points(module):
         b = Builder()
@@ -31,36 +42,44 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int]) -> None
         for op in list(traversal.walk(function)):
             if op.name not in (*WIDENING, *WIDENING.values()):
                 continue
-            position, order = _column_operand(b, b.node(op))
+            position, order, batch = _column_operand(b, b.node(op))
             operand = op.operands[position]
             if not order or operand not in known or not _is_stored_once(b, operand):
                 continue
-            width = panel_width(b.dtype(operand))
+            width = panel_width(b.dtype(op.result))
+            is_bytewise = b.dtype(op.result) == I32 != b.dtype(operand)
+            layout = _Layout(order, width, byte_group if is_bytewise else 1, len(order) - 1 - batch)
             if op.name in _CONVOLUTIONS and _is_depthwise(b.shape(operand)):
                 with ir.InsertionPoint(op), op.location:
                     op.operands[position] = _derive(b, recipes, operand)
             # Padding to a whole panel would more than double a narrower one.
             elif dims.is_nonnegative(2 * b.shape(operand)[order[-1]] - width):
                 with ir.InsertionPoint(op), op.location:
-                    packed = _pack(b, recipes, operand, order, width)
-                    op.operands[position] = _unpack(b, packed, b.shape(operand), order)
-                _share_with_gathers(b, operand, packed, order)
+                    packed = _pack(b, recipes, operand, layout)
+                    op.operands[position] = _unpack(b, packed, b.shape(operand), layout)
+                _share_with_gathers(b, operand, packed, layout)
         eliminate_dead_code(function)
 
 
-def _column_operand(b: Builder, node: Node) -> tuple[int, list[int]]:
-    """The operand that alone spans the result's last axis, and its axes as batch, depth, column."""
+def _column_operand(b: Builder, node: Node) -> tuple[int, list[int], int]:
+    """The operand that alone spans the result's last axis, its axes as batch, depth and column, and
+    how many are of the batch.
+    """
     if node.name in _CONVOLUTIONS:
         *depth, group, column = range(b.rank(node.inputs[1]))
-        return 1, [group, *depth, column]
+        return 1, [group, *depth, column], 1
     left, right, result = parse_equation(node["equation"])
     spanned = [label for label, size in zip(result, b.shape(node.result), strict=True) if size != 1]
     for position, (own, other) in enumerate(((left, right), (right, left))):
         if spanned and [label for label in own if label not in other] == spanned[-1:]:
             batch = [label for label in result if label in own and label in other]
             folded = [label for label in left if label not in result]
-            return position, [own.index(label) for label in (*batch, *folded, spanned[-1])]
-    return 0, []
+            return (
+                position,
+                [own.index(label) for label in (*batch, *folded, spanned[-1])],
+                len(batch),
+            )
+    return 0, [], 0
 
 
 def _is_depthwise(filters: Shape) -> bool:
@@ -79,13 +98,39 @@ def _is_stored_once(b: Builder, value: Value) -> bool:
 _PACKED = "tc.packed"
 
 
-def _pack(b: Builder, recipes: Recipes, operand: Value, order: list[int], width: int) -> Value:
+def _pack(b: Builder, recipes: Recipes, operand: Value, layout: _Layout) -> Value:
+    order, width = layout.order, layout.width
     *others, columns = (b.shape(operand)[axis] for axis in order)
     panels, last = dims.ceil_divide(columns, width), len(others)
     zeros = [0] * last
     padded = b.pad(b.transpose(operand, order), [*zeros, 0], [*zeros, panels * width - columns])
     split = b.reshape(padded, (*others, panels, width))
-    return _derive(b, recipes, b.transpose(split, [last, *range(last), last + 1]))
+    packed = b.transpose(split, [last, *range(last), last + 1])
+    return _derive(b, recipes, packed if layout.group == 1 else _in_groups(b, packed, layout))
+
+
+def _in_groups(b: Builder, panels: Value, layout: _Layout) -> Value:
+    """[..., depth axes, width] as [..., groups, width * group]."""
+    shape, width, group = b.shape(panels), layout.width, layout.group
+    count = len(shape) - 1 - layout.depth_rank
+    outer, depth = shape[:count], dims.product(shape[count:-1])
+    groups, zeros = dims.ceil_divide(depth, group), [0] * count
+    flat = b.reshape(panels, (*outer, depth, width))
+    padded = b.pad(flat, [*zeros, 0, 0], [*zeros, groups * group - depth, 0])
+    split = b.reshape(padded, (*outer, groups, group, width))
+    mixed = b.transpose(split, [*range(count + 1), count + 2, count + 1])
+    return b.reshape(mixed, (*outer, groups, width * group))
+
+
+def _out_of_groups(b: Builder, packed: Value, others: Shape, layout: _Layout) -> Value:
+    """The inverse of `_in_groups`. `others` has the sizes of the batch and the depth."""
+    *outer, groups, _ = b.shape(packed)
+    count, width, group = len(outer), layout.width, layout.group
+    mixed = b.reshape(packed, (*outer, groups, width, group))
+    split = b.transpose(mixed, [*range(count + 1), count + 2, count + 1])
+    padded = b.reshape(split, (*outer, groups * group, width))
+    flat = b.narrow(padded, count, 0, dims.product(others[count - 1 :]))
+    return b.reshape(flat, (outer[0], *others, width))
 
 
 def _derive(b: Builder, recipes: Recipes, value: Value) -> Value:
@@ -94,7 +139,10 @@ def _derive(b: Builder, recipes: Recipes, value: Value) -> Value:
     return packed
 
 
-def _unpack(b: Builder, packed: Value, shape: Shape, order: list[int]) -> Value:
+def _unpack(b: Builder, packed: Value, shape: Shape, layout: _Layout) -> Value:
+    order = layout.order
+    if layout.group > 1:
+        packed = _out_of_groups(b, packed, tuple(shape[axis] for axis in order[:-1]), layout)
     panels, *others, width = b.shape(packed)
     last = len(others)
     split = b.transpose(packed, [*range(1, last + 1), 0, last + 1])
@@ -103,12 +151,13 @@ def _unpack(b: Builder, packed: Value, shape: Shape, order: list[int]) -> Value:
     return b.transpose(unpadded, [order.index(axis) for axis in range(len(order))])
 
 
-def _share_with_gathers(b: Builder, operand: Value, packed: Value, order: list[int]) -> None:
+def _share_with_gathers(b: Builder, operand: Value, packed: Value, layout: _Layout) -> None:
     """An embedding that is tied to an output layer reads the packed copy, and is stored once."""
     if transpose := b.producer(operand, "tc.transpose"):
-        operand, order = transpose.inputs[0], [transpose["order"][axis] for axis in order]
+        order = [transpose["order"][axis] for axis in layout.order]
+        operand, layout = transpose.inputs[0], replace(layout, order=order)
     for user in traversal.users(operand):
         if user.name == "tc.gather" and user.operands[0] == operand:
             with ir.InsertionPoint(user), user.location:
                 here = traversal.clone(packed.owner.operation, {}).result
-                user.operands[0] = _unpack(b, here, b.shape(operand), order)
+                user.operands[0] = _unpack(b, here, b.shape(operand), layout)

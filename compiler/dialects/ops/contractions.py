@@ -14,7 +14,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.reductions import lower_fold, window_counts, windows
 from tensorc.dialects.records import OPS, Kind, Needs, OpDef, Param, define
 from tensorc.dialects.structured import Linalg, loop
-from tensorc.dialects.types import BOOL, Array, TensorType
+from tensorc.dialects.types import BOOL, I8, I32, U8, Array, TensorType
 
 if TYPE_CHECKING:
     from tensorc.dialects.builder import Builder
@@ -134,13 +134,25 @@ WIDENING = {"tc.contract": "tc.widening_contract", "tc.conv": "tc.widening_conv"
 
 def _define_widening(plain: OpDef) -> None:
     def infer(needs: Needs, x: TensorType, y: TensorType, **params: object) -> TensorType:
-        result, wide = plain.infer(needs, x, y, **params), types.accumulator(x.dtype)
-        needs.that(wide != x.dtype, f"a widening product takes float16 or bfloat16, got {x}")
+        wide = I32 if {x.dtype, y.dtype} <= {I8, U8} else types.accumulator(x.dtype)
+        fits = wide != x.dtype and (wide == I32 or x.dtype == y.dtype)
+        wanted = "two float16, two bfloat16 or two 8-bit integer operands"
+        needs.that(fits, f"a widening product takes {wanted}, got {x} and {y}")
+        result = plain.infer(needs, TensorType(x.shape, wide), TensorType(y.shape, wide), **params)
         assert isinstance(result, TensorType)
-        return TensorType(result.shape, wide)
+        return result
 
-    summary = f"`{plain.name}` of float16 or bfloat16, with the float32 sums as its result."
-    define(**vars(plain) | {"name": WIDENING[plain.name], "summary": summary, "infer": infer})
+    def reference(x: Array, y: Array, **params: object) -> Any:
+        if x.dtype in (I8, U8):
+            x, y = x.astype(I32), y.astype(I32)
+        return plain.reference(x, y, **params)
+
+    summary = (
+        f"`{plain.name}` of float16 or bfloat16, with the float32 sums as its result; or of any "
+        "mix of int8 and uint8, with int32 sums."
+    )
+    changes = {"summary": summary, "infer": infer, "reference": reference}
+    define(**vars(plain) | {"name": WIDENING[plain.name], **changes})
 
 
 for _name in WIDENING:

@@ -42,10 +42,10 @@ def lower_fold(
 ) -> ir.Value:
     """Fold the product of `reads` over every loop past the result's own, in the wide type."""
     dtype, wide = result.dtype, types.accumulator(result.dtype)
-    source = types.dtype_of(reads[0][0].type)
+    sources = [types.dtype_of(operand.type) for operand, _ in reads]
 
     def step(total: Num, *elements: Num) -> Num:
-        first, *others = (emit_cast(element, source, wide) for element in elements)
+        first, *others = (emit_cast(*pair, wide) for pair in zip(elements, sources, strict=True))
         for other in others:
             first = emit_scalar("mul", wide, first, other)
         return emit_scalar(combiner, wide, total, first)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
+from tensorc.lowering.cpu import bytewise
 from tensorc.lowering.cpu.launch import SHARED, TASK_WORK, CpuReader, Launcher
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.kernels.frame import Memory
@@ -26,7 +27,7 @@ def pack(launcher: Launcher, products: Sequence[Product], row_blocks: Dim) -> li
     if estimate(row_blocks) < MIN_ROW_BLOCKS or all(product.is_prepacked for product in products):
         return [lambda _: None] * len(products)
     sizes = [0 if x.is_prepacked else panel_address(x, x.batch, 0) for x in products]
-    launcher.share(sum(sizes), products[0].dtype)
+    launcher.share(sum(sizes), products[0].panel_dtype)
     return [_pack_one(launcher, x, sum(sizes[:n])) for n, x in enumerate(products)]
 
 
@@ -43,9 +44,7 @@ def _pack_one(launcher: Launcher, product: Product, first: Dim) -> Panels:
 
     def copy(reader: CpuReader, number: Dim) -> None:
         batch, block, panel = map(reader.frame.name, dims.delinearize(number, grid), grid)
-        runs, steps = product.block(block)
-        depth = runs[0] * product.run_length + steps[0]
-        address = panel_address(product, batch, panel) + depth * product.width
+        address = panel_address(product, batch, panel) + product.block_address(block)
         copy_panel(reader, product, batch, panel, block, reader.frame.at(panels(reader), address))
 
     def task(reader: CpuReader, number: Dim) -> None:
@@ -56,13 +55,16 @@ def _pack_one(launcher: Launcher, product: Product, first: Dim) -> Panels:
 
 
 def panel_address(product: Product, batch: Dim, panel: Dim) -> Dim:
-    return (batch * product.panels + panel) * product.depth * product.width
+    return (batch * product.panels + panel) * product.panel_depth * product.width
 
 
 def copy_panel(
     reader: CpuReader, product: Product, batch: Dim, panel: Dim, block: Dim, copy: Memory
 ) -> None:
     """One block of the depth. Columns past the last are zeros."""
+    if product.is_bytewise:
+        bytewise.copy_panel(reader, product, batch, panel, block, copy)
+        return
     frame, width = reader.frame, product.width
     runs, (first, end) = product.block(block)
     side = min(width // 2, MAX_SIDE) if product.is_right_transposed else 1

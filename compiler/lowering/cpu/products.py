@@ -6,8 +6,9 @@ that a panel of the right side stays in the first-level cache. `tiles` emits the
 
 from mlir import ir
 
-from tensorc.dialects import dims, types
+from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.types import I8, I16, I32, U8, DType
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.folds import Fold
@@ -35,6 +36,17 @@ def _depth_block(length: Dim, longest: int) -> int:
     return block
 
 
+def _widened_byte(factor: ir.Value) -> tuple[ir.Value, DType] | None:
+    """The 8-bit integer that `factor` is widened from, and its dtype."""
+    op = traversal.defining_op(factor)
+    dtype = None if op is None else {"arith.extsi": I8, "arith.extui": U8}.get(op.name)
+    if op is None or dtype is None or op.operands[0].type.width != 8:
+        return None
+    cast = traversal.defining_op(op.operands[0])
+    is_cast = cast is not None and cast.name == "builtin.unrealized_conversion_cast"
+    return (cast if cast is not None and is_cast else op).operands[0], dtype
+
+
 class Product(ProductLoops):
     def __init__(self, kernel: CpuKernel, fold: Fold, left: Side, right: Side) -> None:
         super().__init__(kernel, fold, left, right)
@@ -43,14 +55,26 @@ class Product(ProductLoops):
         self.tile_rows = kernel.target.register_tile[0]
         self.panels = dims.ceil_divide(self.columns, self.width)
 
+        self._bytes: dict[Side, tuple[ir.Value, DType]] = {}
+        left_byte, right_byte = _widened_byte(left.factor), _widened_byte(right.factor)
+        if self.dtype == I32 and left_byte and right_byte:
+            self._bytes = {left: left_byte, right: right_byte}
+        self.is_bytewise = bool(self._bytes)
+        self.left_dtype = I16 if self.is_bytewise else self.dtype
+        self.panel_dtype = self._bytes[right][1] if self.is_bytewise else self.dtype
+        self.group = kernel.target.byte_group if self.is_bytewise else 1
+        self.panel_depth = dims.ceil_divide(self.depth, self.group) * self.group
+
         self._run_start = self._find_run()
         self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
         # A block is some whole runs, or an even share of one.
-        longest = kernel.target.l1_bytes * 3 // 4 // (self.width * self.dtype.itemsize)
+        longest = kernel.target.l1_bytes * 3 // 4 // (self.width * self.left_dtype.itemsize)
         self.block_steps = _depth_block(self.run_length, longest)
         is_whole_run = self.block_steps == self.run_length
         self.block_runs = even_block(self.runs, longest // self.block_steps if is_whole_run else 1)
         self.block_depth = self.block_runs * self.block_steps
+        self.copy_depth = self.block_depth + 2 * (self.group - 1)
+        """Enough for a block, and the rest of the groups in which it begins and ends."""
         # An empty depth still has one block, which stores the zeros.
         self._step_blocks = dims.maximum(dims.ceil_divide(self.run_length, self.block_steps), 1)
         run_blocks = dims.maximum(dims.ceil_divide(self.runs, self.block_runs), 1)
@@ -58,20 +82,38 @@ class Product(ProductLoops):
 
         down, along = self._left_strides()
         # Each step would touch a cache line of its own, in few of the cache's sets.
-        self.is_left_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
-        self.reads_left_in_place = along is not None and not self.is_left_transposed
+        is_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
+        self.is_left_transposed = is_transposed and not self.is_bytewise
+        self.is_left_regular = along is not None and not is_transposed
+        self.reads_left_in_place = self.is_left_regular and not self.is_bytewise
         self.is_prepacked = self._has_packed_panels()
         self.is_right_transposed = self._is_right_along_depth()
 
     @property
     def work(self) -> int:
         """A multiply-add in a tile costs about half of an operation in a map."""
-        return estimate(self.batch * self.rows * self.columns * (self.depth + 16)) // 2
+        return (
+            estimate(self.batch * self.rows * self.columns * (self.depth // self.group + 16)) // 2
+        )
 
     def block(self, number: Dim) -> tuple[Span, Span]:
         """The runs of a depth block, and its steps along each."""
         runs = share_of(number // self._step_blocks, self.block_runs, self.runs)
         return runs, share_of(number % self._step_blocks, self.block_steps, self.run_length)
+
+    def span(self, number: Dim) -> Span:
+        """A depth block, counted from the first step of the first run."""
+        runs, steps = self.block(number)
+        return runs[0] * self.run_length + steps[0], (runs[1] - 1) * self.run_length + steps[1]
+
+    def groups(self, number: Dim) -> Span:
+        """Those that a depth block touches."""
+        first, end = self.span(number)
+        return first // self.group, dims.ceil_divide(end, self.group)
+
+    def block_address(self, number: Dim) -> Dim:
+        """Where a depth block begins in a panel."""
+        return self.groups(number)[0] * self.group * self.width
 
     def loops(self, batch: Dim, row: Dim, column: Dim, run: Dim = 0, step: Dim = 0) -> list[Dim]:
         digits = list(map(dims.delinearize, (batch, row, column), self.shapes))
@@ -81,9 +123,10 @@ class Product(ProductLoops):
         """Where a factor lies in memory, if it can be used just as it is stored."""
         generic = self.fold.generic
         operand = generic.operands[side.position]
-        if not types.is_tensor(operand.type) or self._kernel.shapes.dtype(operand) != self.dtype:
+        factor, dtype = self._bytes.get(side, (side.factor, self.dtype))
+        if not types.is_tensor(operand.type) or self._kernel.shapes.dtype(operand) != dtype:
             return None
-        if side.factor != generic.body.arguments[side.position]:
+        if factor != generic.body.arguments[side.position]:
             return None
         return self._kernel.locate(operand, generic.index(side.position, loops))
 
@@ -114,7 +157,9 @@ class Product(ProductLoops):
         batch, panel, run, step, lane = axes.index
         found = self.locate(self.right, self.loops(batch, 0, panel * self.width + lane, run, step))
         # With the panel as the tensor's last axis, even the padding of the last one is readable.
-        if found is None or self._kernel.shape(found[0])[-1:] != (self.width,):
+        line = self.width * self.group
+        if found is None or self._kernel.shape(found[0])[-1:] != (line,):
             return False
-        base = found[1] - (run * self.run_length + step) * self.width - lane
-        return base % self.width == 0 and all(axes.stride(base, axis) == 0 for axis in (2, 3, 4))
+        depth = run * self.run_length + step
+        base = found[1] - depth // self.group * line - lane * self.group - depth % self.group
+        return base % line == 0 and all(axes.stride(base, axis) == 0 for axis in (2, 3, 4))

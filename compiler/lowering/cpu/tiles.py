@@ -13,6 +13,7 @@ from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
+from tensorc.lowering.cpu import bytewise
 from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.panels import copy_panel, panel_address
 from tensorc.lowering.cpu.products import Product
@@ -46,6 +47,7 @@ class Matrix:
 
 Finish = Callable[[Dim, Dim, Num], None]
 """Takes a row, the columns of a panel as a vector's lanes, and their complete sums."""
+EachStep = Callable[[Dim], None] | None
 
 
 def multiply(
@@ -61,15 +63,16 @@ def multiply(
     `left`, if given, holds the left side's rows, and `panels` what `panels.pack` made of the right.
     """
     frame = reader.frame
-    depth = product.block_depth
+    depth = product.copy_depth
     left_copy = right_copy = None
     if left is None and not product.reads_left_in_place:
-        left_copy = Matrix(frame.scratch(block.height * depth, product.dtype), depth)
+        left_copy = Matrix(frame.scratch(block.height * depth, product.left_dtype), depth)
     if not product.is_prepacked and panels is None:
-        right_copy = frame.scratch(depth * product.width, product.dtype)
+        right_copy = frame.scratch(depth * product.width, product.panel_dtype)
 
     def over_depth_block(number: Dim) -> None:
-        tiles = _Tiles(reader, product, block, number, sums, panels)
+        kind = _ByteTiles if product.is_bytewise else _Tiles
+        tiles = kind(reader, product, block, number, sums, panels)
         if left is not None:
             tiles.read_left_from(left, lambda run, step: run * product.run_length + step)
         elif left_copy is not None and product.is_left_transposed:
@@ -145,7 +148,8 @@ class _Tiles:
         def copy_run(row: Dim, run: Dim) -> None:
             def copy_steps(position: Dim) -> None:
                 values = self._factor(product.left, self._loops(row, 0, run, first + position))
-                frame.store(*self._left(row, 0, run, first + position), values)
+                narrow = values.convert("arith.trunci", elements.register_type(copy.memory.dtype))
+                frame.store(*self._left(row, 0, run, first + position), narrow)
 
             frame.sweep(end - first, product.width, copy_steps)
 
@@ -181,13 +185,11 @@ class _Tiles:
 
     def _packed_panel(self, panel: Dim, number: Dim) -> Memory:
         product = self._product
-        runs, steps = product.block(number)
         if self._panels is None:
             memory, address = self._stored(product.right, self._loops(0, panel * product.width))
         else:
             memory, address = self._panels, panel_address(product, self._block.batch, panel)
-        depth = runs[0] * product.run_length + steps[0]
-        return self._frame.at(memory, address + depth * product.width)
+        return self._frame.at(memory, address + product.block_address(number))
 
     def _upcoming_panel(self, panel: Dim) -> Memory:
         """The weights that this thread reads next, if it goes on to the next task."""
@@ -273,11 +275,27 @@ class _Tiles:
         height: int,
         right: Memory,
         panel: Dim,
-        each_step: Callable[[Dim], None] | None = None,
+        each_step: EachStep = None,
     ) -> None:
         product, frame = self._product, self._frame
         element, lanes = elements.register_type(product.dtype), frame.target.lanes(product.dtype)
         first = frame.name(first, product.rows - height + 1)
+        vectors = product.width // lanes
+        zeros = [num.constant(0, element, lanes)] * (height * vectors)
+        totals = self._add_products(first, height, right, zeros, each_step)
+        if isinstance(self._sums, Matrix):
+            self._store(first, panel, totals, self._sums)
+            return
+        with frame.vector(product.width) as lane:
+            for row, start in enumerate(range(0, len(totals), vectors)):
+                sums = joined(totals[start : start + vectors])
+                self._sums(first + row, panel * product.width + lane, sums)
+
+    def _add_products(
+        self, first: Dim, height: int, right: Memory, zeros: list[Num], each_step: EachStep
+    ) -> list[Num]:
+        product, frame = self._product, self._frame
+        element, lanes = zeros[0].element, frame.target.lanes(product.dtype)
         columns = range(0, product.width, lanes)
 
         def add_outer_product(run: Dim, step: Dim, totals: list[Num]) -> list[Num]:
@@ -292,15 +310,7 @@ class _Tiles:
                     results.append(down.multiply_add(values, totals[len(results)]))
             return results
 
-        zeros = [num.constant(0, element, lanes)] * (height * len(columns))
-        totals = self._over_depth(zeros, add_outer_product, TILE_UNROLL)
-        if isinstance(self._sums, Matrix):
-            self._store(first, panel, totals, self._sums)
-            return
-        with frame.vector(product.width) as lane:
-            for row, start in enumerate(range(0, len(totals), len(columns))):
-                sums = joined(totals[start : start + len(columns)])
-                self._sums(first + row, panel * product.width + lane, sums)
+        return self._over_depth(zeros, add_outer_product, TILE_UNROLL)
 
     def _store(self, first: Dim, panel: Dim, totals: list[Num], sums: Matrix) -> None:
         product, frame, block = self._product, self._frame, self._block
@@ -319,3 +329,52 @@ class _Tiles:
         totals = frame.when_positive(self._number, add_earlier_blocks, totals)
         for total, place in zip(totals, places, strict=True):
             place.store(total)
+
+
+class _ByteTiles(_Tiles):
+    """These go through the depth a group at a time, whatever its runs."""
+
+    def _offset(self, run: Dim, step: Dim) -> Dim:
+        product = self._product
+        return run * product.run_length + step - product.groups(self._number)[0] * product.group
+
+    def copy_left(self, copy: Matrix) -> None:
+        product, frame = self._product, self._frame
+        first, end = product.span(self._number)
+        self.read_left_from(copy, self._offset)
+        strays = [(first - 1, first % product.group), (end, end % product.group)]
+
+        def clear(depth: Dim) -> None:
+            def clear_row(row: Dim) -> None:
+                zero = num.constant(0, elements.register_type(product.left_dtype))
+                frame.store(*self._left(row, 0, 0, depth), zero)
+
+            frame.loop(product.rows, clear_row, self._block.rows)
+
+        for depth, is_in_group in strays:
+            frame.when_positive(is_in_group, functools.partial(clear, depth))
+        super().copy_left(copy)
+
+    def _add_products(
+        self, first: Dim, height: int, right: Memory, zeros: list[Num], each_step: EachStep
+    ) -> list[Num]:
+        product, frame, group = self._product, self._frame, self._product.group
+        lanes = frame.target.lanes(product.dtype)
+        begin, end = product.groups(self._number)
+
+        def add_group(number: Dim, totals: list[Num]) -> list[Num]:
+            if each_step is not None:
+                each_step(number * group)
+            line = frame.at(right, number * group * product.width).pointer
+            across = bytewise.load_right(product, line, lanes)
+            results: list[Num] = []
+            for row in range(height):
+                place = frame.at(*self._left(first, row, 0, (begin + number) * group))
+                down = bytewise.load_left(product, place.pointer, lanes)
+                for values in across:
+                    total = totals[len(results)]
+                    results.append(bytewise.multiply_add(frame.target, down, values, total))
+            return results
+
+        # LLVM 22 reassociates the integer sums of an unrolled loop, and then spills them.
+        return frame.fold(end - begin, zeros, add_group)
