@@ -16,7 +16,7 @@ def sign_bit(b: Builder, x: Value) -> Value:
     return b.apply("lt", b.bitcast(b.cast(x, F64), I64), 0)
 
 
-def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
+def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda b, *xs: b.cast(function(b, *(b.cast(x, F64) for x in xs)), b.dtype(xs[0]))
 
 
@@ -29,7 +29,7 @@ def _logarithm(base: int) -> Callable[[Builder, Value], Value]:
         is_whole = b.apply("le", error, b.mul(b.apply("abs", whole), 2**-52))
         return b.select(is_whole, whole, estimate)
 
-    return _in_float64(logarithm)
+    return in_float64(logarithm)
 
 
 def _half_exp(b: Builder, x: Value) -> Value:
@@ -138,8 +138,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "arctan": lambda b, x: _arctan2(b, x, b.constant(1, b.dtype(x))),
     "arcsin": lambda b, x: _arctan2(b, x, _other_leg(b, x)),
     "arccos": lambda b, x: _arctan2(b, _other_leg(b, x), x),
-    "hypot": _in_float64(_hypot),
-    "cbrt": _in_float64(_cbrt),
+    "hypot": in_float64(_hypot),
+    "cbrt": in_float64(_cbrt),
     "logaddexp": _logaddexp,
     "heaviside": _heaviside,
     **dict.fromkeys(["deg2rad", "radians"], lambda b, x: b.mul(x, math.pi / 180)),

@@ -97,22 +97,6 @@ def _rsqrt(b: Builder, x: Value) -> Value:
     return b.div(1, b.apply("sqrt", x))
 
 
-_POWERS: dict[float, Callable[[Builder, Value], Value]] = {
-    0: lambda b, x: b.full(b.shape(x), 1, b.dtype(x)),
-    1: lambda b, x: x,
-    2: lambda b, x: b.mul(x, x),
-    3: lambda b, x: b.mul(b.mul(x, x), x),
-    0.5: _primitive("sqrt"),
-    -0.5: _rsqrt,
-    -1: lambda b, x: b.div(1, x),
-    -2: lambda b, x: b.div(1, b.mul(x, x)),
-}
-
-
-def power(b: Builder, x: Value, exponent: float) -> Value:
-    return _POWERS[exponent](b, x) if exponent in _POWERS else b.apply("pow", x, exponent)
-
-
 @converts("pow")
 def _pow(c: Call, x: Operand, exponent: Operand) -> Value:
     b, is_float = c.b, types.is_float(c.dtype)
@@ -120,7 +104,7 @@ def _pow(c: Call, x: Operand, exponent: Operand) -> Value:
         if exponent < 0 and not is_float:
             raise InvalidOp("an integer cannot be raised to a negative power; cast it to a float")
         if exponent in _POWERS:
-            return power(b, c.widened(x), exponent)
+            return elementary.power(b, c.widened(x), exponent)
     x, exponent = _operands(c, x, exponent)
     result = b.apply("pow", x, exponent)
     if types.kind(c.dtype) != "i":

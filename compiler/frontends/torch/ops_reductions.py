@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Value
+from tensorc.dialects.elementary import power
 from tensorc.dialects.types import BOOL, F32, F64, I64
 from tensorc.frontends.torch.calls import Call, converts
-from tensorc.frontends.torch.ops_pointwise import power
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -101,7 +101,7 @@ def _logsumexp(c: Call, x: Value, dim: Axes, keepdim: bool) -> Value:
 
 
 @converts("linalg_vector_norm")
-def _vector_norm(c: Call, x: Value, ord: float, dim: Axes, keepdim: bool) -> Value:
+def vector_norm(c: Call, x: Value, ord: float, dim: Axes, keepdim: bool) -> Value:
     b, axes = c.b, c.axes(x, dim)
     x = b.apply("abs", c.widened(x))
     if math.isinf(ord):
