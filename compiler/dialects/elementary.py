@@ -16,6 +16,23 @@ def sign_bit(b: Builder, x: Value) -> Value:
     return b.apply("lt", b.bitcast(b.cast(x, F64), I64), 0)
 
 
+POWERS: dict[float, Callable[[Builder, Value], Value]] = {
+    0: lambda b, x: b.full(b.shape(x), 1, b.dtype(x)),
+    1: lambda b, x: x,
+    2: lambda b, x: b.mul(x, x),
+    3: lambda b, x: b.mul(b.mul(x, x), x),
+    0.5: lambda b, x: b.apply("sqrt", x),
+    -0.5: lambda b, x: b.div(1, b.apply("sqrt", x)),
+    -1: lambda b, x: b.div(1, x),
+    -2: lambda b, x: b.div(1, b.mul(x, x)),
+}
+
+
+def power(b: Builder, x: Value, exponent: float) -> Value:
+    """`x ** exponent`. Halves are square roots, which differ from `tc.pow` at -0 and -inf."""
+    return POWERS[exponent](b, x) if exponent in POWERS else b.apply("pow", x, exponent)
+
+
 def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda b, *xs: b.cast(function(b, *(b.cast(x, F64) for x in xs)), b.dtype(xs[0]))
 

@@ -103,7 +103,7 @@ def _pow(c: Call, x: Operand, exponent: Operand) -> Value:
     if isinstance(exponent, int | float):
         if exponent < 0 and not is_float:
             raise InvalidOp("an integer cannot be raised to a negative power; cast it to a float")
-        if exponent in _POWERS:
+        if exponent in elementary.POWERS:
             return elementary.power(b, c.widened(x), exponent)
     x, exponent = _operands(c, x, exponent)
     result = b.apply("pow", x, exponent)
@@ -219,8 +219,8 @@ for _name in ("floor", "ceil", "trunc"):
 unary("bitwise_not", _primitive("not"))
 unary("sign sgn", _sign)
 unary("rsqrt", _rsqrt)
-unary("reciprocal", _POWERS[-1])
-unary("square", _POWERS[2])
+unary("reciprocal", elementary.POWERS[-1])
+unary("square", elementary.POWERS[2])
 unary("sigmoid", composites.sigmoid)
 for _name in ("exp2", "log2", "log10", "tan", "sinh", "cosh", "deg2rad", "rad2deg"):
     unary(_name, elementary.FUNCTIONS[_name])
