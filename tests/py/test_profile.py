@@ -14,6 +14,7 @@ from building import assert_close, normal
 
 import tensorc as tc
 from tensorc import emulator
+from tensorc.lowering import abi
 from tensorc.runtime import DeviceError, InputError, recorder
 
 pytestmark = pytest.mark.cpu_only
@@ -163,3 +164,7 @@ def test_a_gpu_is_timed_by_device_events(target, tmp_path):
     del program
     gc.collect()
     assert driver.live()["events"] == before
+
+
+def test_the_runtime_and_the_generated_code_agree_where_the_recorder_is():
+    assert recorder._CONTEXT_OFFSET == 8 * abi.Field.RECORDER

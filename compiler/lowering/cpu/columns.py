@@ -11,7 +11,7 @@ from tensorc.dialects.num import Num
 from tensorc.lowering.cpu.launch import SHARED, TASK_WORK, CpuReader, Launcher
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.kernel import estimate
-from tensorc.lowering.kernels.rows import Terms, row_folds
+from tensorc.lowering.kernels.rows import sole_reduction
 
 MIN_TERMS = 128
 ROWS_AT_ONCE = 8
@@ -22,10 +22,8 @@ STRIP_BYTES = 16 << 10
 
 def generate(launcher: Launcher) -> bool:
     kernel = launcher.kernel
-    folds = row_folds(kernel)
-    if len(folds) != 1 or not kernel.reaches_output(folds[0].generic.op.result):
+    if (terms := sole_reduction(kernel, launcher.probe)) is None:
         return False
-    terms = Terms(kernel, launcher.probe, folds[0], [])
     fold, shape = terms.fold, terms.kept.shape
     start = terms.kept.inner_start(terms.addresses)
     planes, length = nests.split(shape, start)

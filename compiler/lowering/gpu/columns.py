@@ -14,7 +14,7 @@ from tensorc.lowering.gpu.pieces import Pieces, piece_count
 from tensorc.lowering.gpu.teams import Team
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.kernel import estimate
-from tensorc.lowering.kernels.rows import Terms, row_folds
+from tensorc.lowering.kernels.rows import Terms, sole_reduction
 
 THREADS = 256
 WIDEST = 16
@@ -26,10 +26,8 @@ PIECE_TRIPS = 16
 
 def generate(launcher: Launcher) -> bool:
     kernel = launcher.kernel
-    folds = row_folds(kernel)
-    if len(folds) != 1 or not kernel.reaches_output(folds[0].generic.op.result):
+    if (terms := sole_reduction(kernel, launcher.probe)) is None:
         return False
-    terms = Terms(kernel, launcher.probe, folds[0], [])
     fold, shape = terms.fold, terms.kept.shape
     rows, length = nests.split(shape, terms.kept.inner_start(terms.addresses))
     # A dynamic length would need a tail in the middle of the barriers.
@@ -55,7 +53,7 @@ def generate(launcher: Launcher) -> bool:
             result = vector * width + lane
 
             def add(term: Dim, total: Num) -> Num:
-                loops = terms.loops(result, *dims.delinearize(term, (terms.runs, terms.length)))
+                loops = terms.loops_at(dims.delinearize(result, shape), terms.folded_index(term))
                 return reader.accumulate(fold, loops, total)
 
             total = Team(reader, slices, thread // across).fold(fold, terms.count, lanes, add, span)

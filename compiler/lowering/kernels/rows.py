@@ -43,6 +43,14 @@ class Rows:
         return nests.in_row(self._shape, self.rows, row, position)
 
 
+def sole_reduction(kernel: Kernel, probe: Probe) -> "Terms | None":
+    """If the kernel has one, of which each result gives one element of the output."""
+    folds = row_folds(kernel)
+    if len(folds) != 1 or not kernel.reaches_output(folds[0].generic.op.result):
+        return None
+    return Terms(kernel, probe, folds[0], [])
+
+
 class Terms:
     """What one reduction folds in a row: `runs` of `length`, along which strides are constant."""
 
