@@ -159,10 +159,16 @@ def checked_index(b: Builder, index: Value, size: Dim, wrap: bool = True) -> Val
     index = b.cast(index, I64)
     limit = b.from_dim(size)
     lowest = b.apply("neg", limit) if wrap else 0
-    outside = b.apply("or", b.apply("lt", index, lowest), b.apply("le", limit, index))
-    axes = range(b.rank(index))
-    culprit = b.reduce("max", b.select(outside, index, -(2**63)), axes) if axes else index
-    b.require(b.apply("not", outside), OUT_OF_RANGE, b.dim(culprit), size)
+    if b.rank(index):
+        # Unsigned distances from the lowest have one maximum to check, so a GPU is asked once.
+        distances = b.bitcast(b.sub(index, lowest) if wrap else index, np.dtype(np.uint64))
+        farthest = b.dim(b.bitcast(b.reduce("max", distances, range(b.rank(index))), I64))
+        culprit = farthest - size if wrap else farthest
+        margin = dims.maximum(dims.minimum(farthest, size - 1 - culprit), -b.type(index).size)
+        b.require_nonnegative(margin, OUT_OF_RANGE, culprit, size)
+    else:
+        outside = b.apply("or", b.apply("lt", index, lowest), b.apply("le", limit, index))
+        b.require(b.apply("not", outside), OUT_OF_RANGE, b.dim(index), size)
     return b.select(b.apply("lt", index, 0), b.add(index, limit), index) if wrap else index
 
 

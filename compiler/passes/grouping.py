@@ -196,7 +196,7 @@ class _Grouper:
         size = self._shapes.type(node.result).size
         if node.record.kind is Kind.ELEMENTWISE or node.name == "tc.gather":
             if isinstance(access, Mapped):
-                return not access.repeats or size == 1
+                return not access.repeats or size == 1 or self._only_widens(node)
             return isinstance(access, Aligned)
         if not isinstance(access, Aligned) or group.anchor is not None or node.name in _ROOTS:
             return False
@@ -204,6 +204,11 @@ class _Grouper:
             return not access.transposes and {access.rows, group.rows} <= {None, size}
         is_alone = access.rows is None and group.rows is None
         return is_alone and (node.record.kind is Kind.CONTRACTION or not access.transposes)
+
+    def _only_widens(self, node: Node) -> bool:
+        """Doing that at each read costs less than a kernel of its own."""
+        source = self._shapes.dtype(node.inputs[0])
+        return node.name == "tc.cast" and source != node["dtype"] == types.accumulator(source)
 
     def _reduces_rows(self, node: Node) -> bool:
         if node.name != "tc.reduce":

@@ -72,3 +72,17 @@ func.func @a_part_is_written_straight_into_its_padding(%x: tensor<4xf32>) -> ten
   %0 = "tc.update"(%fill, %part) {starts = [1], steps = [1]} : (tensor<6xf32>, tensor<4xf32>) -> tensor<6xf32>
   return %0 : tensor<6xf32>
 }
+
+// -----
+
+// CHECK: "tc.cast"
+// CHECK-NEXT: "tc.broadcast"
+// CHECK-LABEL: @a_broadcast_half_is_widened_where_it_is_read
+// CHECK-NEXT: call
+// CHECK-NEXT: return
+func.func @a_broadcast_half_is_widened_where_it_is_read(%x: tensor<8x4xf32>, %bias: tensor<4xf16>) -> tensor<8x4xf32> {
+  %wide = "tc.cast"(%bias) {dtype = f32} : (tensor<4xf16>) -> tensor<4xf32>
+  %rows = "tc.broadcast"(%wide) {shape = [8, 4]} : (tensor<4xf32>) -> tensor<8x4xf32>
+  %0 = "tc.add"(%x, %rows) : (tensor<8x4xf32>, tensor<8x4xf32>) -> tensor<8x4xf32>
+  return %0 : tensor<8x4xf32>
+}
