@@ -248,7 +248,26 @@ def delinearize(position: Dim, shape: Shape) -> Shape:
 
 def is_nonnegative(dim: Dim) -> bool:
     """True only if `dim >= 0` for all values of its symbols. False means "not proved"."""
-    return _prove(dim, PROOF_DEPTH, itertools.count())
+    if isinstance(dim, int):
+        return dim >= 0
+    least = _least_if_linear(dim)
+    return _prove(dim, PROOF_DEPTH, itertools.count()) if least is None else least >= 0
+
+
+def _least_if_linear(dim: Expr) -> int | None:
+    """Most claims are sums of loop indices with constant bounds, and need no search."""
+    least = 0
+    for monomial, coefficient in dim.terms.items():
+        bound: Dim | None = 1
+        if monomial:
+            symbol = monomial[0]
+            if len(monomial) > 1 or not isinstance(symbol, Symbol):
+                return None
+            bound = symbol.lower if coefficient > 0 else symbol.upper
+        if not isinstance(bound, int):
+            return None
+        least += coefficient * bound
+    return least
 
 
 def _prove(dim: Dim, depth: int, steps: Iterator[int]) -> bool:
@@ -324,12 +343,20 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 
 def _split(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
-    return _divide(dim, atom.expr)
+    slope, rest = [], []
+    for monomial, coefficient in terms(dim).items():
+        if (cofactor := _without(monomial, (atom,))) is None:
+            rest.append((monomial, coefficient))
+        else:
+            slope.append((cofactor, coefficient))
+    return (_collect(slope), _collect(rest)) if slope else (0, dim)
 
 
 def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """Polynomial long division: (quotient, remainder)."""
-    leading, scale = next(iter(terms(divisor).items()))
+    if isinstance(divisor, int):
+        return _divide_by_constant(numerator, divisor)
+    leading, scale = next(iter(divisor.terms.items()))
     quotient: Dim = 0
     while True:
         part = _collect(
@@ -343,6 +370,16 @@ def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         quotient, numerator = quotient + part, numerator - part * divisor
         if len(terms(divisor)) == 1:
             return quotient, numerator
+
+
+def _divide_by_constant(numerator: Dim, divisor: int) -> tuple[Dim, Dim]:
+    quotient, remainder = [], []
+    for monomial, coefficient in terms(numerator).items():
+        is_whole = not monomial or coefficient % divisor == 0
+        times, rest = divmod(coefficient, divisor) if is_whole else (0, coefficient)
+        quotient.append((monomial, times))
+        remainder.append((monomial, rest))
+    return _collect(quotient), _collect(remainder)
 
 
 def _common_factor(divisor: Dim, monomial: Monomial, coefficient: int) -> Dim:
@@ -370,6 +407,11 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
         high, low = _divide(remainder, factor)
         if is_within(low, factor):
             return quotient + _floor_divide(high, _divide(divisor, factor)[0])
+    # (-17 * a) // 9 is -2 * a when a lies below 9.
+    if isinstance(divisor, int) and any(c < 0 for c in terms(remainder).values()):
+        low = _collect((monomial, c % divisor) for monomial, c in terms(remainder).items())
+        if is_within(low, divisor):
+            return quotient + _divide(remainder - low, divisor)[0]
     inner = next(iter(atoms(remainder)), None)
     if isinstance(inner, Compound) and inner.operator == "//" and remainder == inner.expr:
         return quotient + _floor_divide(inner.left, inner.right * divisor)

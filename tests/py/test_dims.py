@@ -77,3 +77,8 @@ def test_a_lane_stays_inside_its_row():
     vector, lane = Symbol("t", lower=0).expr, Symbol("v", 0, 7).expr
     assert (8 * vector + lane) // 32 == vector // 4
     assert (vector * N.expr + J.expr) // N.expr == vector
+
+
+def test_digits_survive_negative_coefficients():
+    tap, channel = Symbol("tap", 0, 8).expr, K.expr
+    assert (9 * channel - 17 * tap) // 9 == channel - 2 * tap
