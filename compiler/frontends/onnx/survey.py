@@ -9,6 +9,7 @@ from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.frontends.onnx import schemas
 from tensorc.frontends.onnx.calls import CONVERTERS
 from tensorc.frontends.onnx.reading import Source
+from tensorc.frontends.onnx.refusals import REFUSALS
 
 MAX_DEPTH = 32
 MAX_NODES = 200_000
@@ -153,6 +154,9 @@ class _Survey:
         domain = schemas.domain_of(node.domain)
         opset = opsets.get(domain, 0)
         schema = schemas.find(domain, node.op_type, opset)
+        if not domain and node.op_type in REFUSALS:
+            self.unsupported[f"{node.op_type} ({REFUSALS[node.op_type]})"].append(label)
+            return
         if has_converter(domain, node.op_type, opset) or schemas.has_function(schema):
             return
         op = printable(node.op_type)
