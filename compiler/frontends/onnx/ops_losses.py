@@ -6,6 +6,7 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.onnx import arguments
 from tensorc.frontends.onnx.calls import Call, converts
+from tensorc.frontends.onnx.ops_reductions import log_softmax
 
 
 def _scores(c: Call) -> Value:
@@ -50,5 +51,5 @@ def _negative_log_likelihood(c: Call) -> Value:
 
 @converts("SoftmaxCrossEntropyLoss")
 def _cross_entropy(c: Call) -> list[Value]:
-    log_probabilities = composites.softmax(c.b, _scores(c), 1, log=True)
+    log_probabilities = log_softmax(c.b, _scores(c), 1)
     return [_loss(c, log_probabilities), c.b.cast(log_probabilities, c.input_dtype(0))]

@@ -113,16 +113,31 @@ def _hardmax(b: Builder, x: Value, axis: int) -> Value:
     return b.cast(b.apply("eq", positions, first), b.dtype(x))
 
 
-@converts("Softmax", "LogSoftmax", "Hardmax")
+def log_softmax(b: Builder, x: Value, axis: int) -> Value:
+    """The peak's own 1 is kept out of the sum, so that a result close to 0 keeps its digits."""
+    wide = composites.widen(b, x)
+    shifted = b.sub(wide, b.reduce("max", wide, [axis], keepdims=True))
+    is_peak = b.apply("eq", shifted, 0)
+    others = _sum(b, b.select(is_peak, 0, b.apply("exp", shifted)), [axis])
+    ties = b.sub(_sum(b, b.cast(is_peak, b.dtype(wide)), [axis]), 1)
+    return b.cast(b.sub(shifted, b.apply("log1p", b.add(others, ties))), b.dtype(x))
+
+
+_SOFTMAXES: dict[str, Callable[[Builder, Value, int], Value]] = {
+    "Softmax": composites.softmax,
+    "LogSoftmax": log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@converts(*_SOFTMAXES)
 def _softmax(c: Call) -> Value:
     b, x = c.b, c.tensor(0)
     shape, axis = b.shape(x), c.axis(c["axis"], b.rank(x))
     if c.opset < 13:
         # These versions take all the axes from `axis` on as one.
         x = b.reshape(x, (*shape[:axis], dims.product(shape[axis:])))
-    if c.op_type == "Hardmax":
-        return b.reshape(_hardmax(b, x, axis), shape)
-    return b.reshape(composites.softmax(b, x, axis, log=c.op_type == "LogSoftmax"), shape)
+    return b.reshape(_SOFTMAXES[c.op_type](b, x, axis), shape)
 
 
 @converts("TopK")
