@@ -73,6 +73,17 @@ def sink_through_per_axis_op(b: Builder, node: Node) -> Value | None:
     return b.transpose(rebuild(b, node, [*sources, *node.inputs[1:]], **changes), order)
 
 
+@RULES.on("tc.gather")
+def sink_through_resampling(b: Builder, node: Node) -> Value | None:
+    """An image that is resized or padded along one axis keeps its layout."""
+    x, index, *others = node.inputs
+    found = _untransposed(b, [x])
+    if found is None or others or b.rank(index) != 1 or b.rank(x) < 3:
+        return None
+    [source], order = found
+    return b.transpose(b.gather(source, [index], order[node["axis"]]), order)
+
+
 @RULES.on("tc.reduce")
 def sink_through_reduction(b: Builder, node: Node) -> Value | None:
     found = _untransposed(b, node.inputs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import dims
+from tensorc.dialects import dims, padding
 from tensorc.dialects.builder import broadcast_shapes
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.ops import OPS
@@ -337,31 +337,17 @@ def _pairs(value: Any, rank: int) -> list[list[Any]]:
     return pairs
 
 
-def _folded(positions: Any, size: Any, mode: str) -> Any:
-    """Where `mode` reads for positions that may lie outside an axis."""
-    if mode == "edge":
-        return np.clip(positions, 0, size - 1)
-    if mode == "wrap":
-        return positions % size
-    period = 2 * size if mode == "symmetric" else invoke(max, 2 * size - 2, 1)
-    phase = positions % period
-    return np.minimum(phase, period - phase - (mode == "symmetric"))
-
-
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+    if mode not in ("constant", *padding.MODES):
         raise frames.refusal(f"np.pad is not supported with mode={mode!r}")
     b, array = session.builder(), as_array(array)
     widths, value = _pairs(pad_width, array.ndim), array.emit()
     for width in itertools.chain(*widths):
         operands.require(width >= 0, "the widths of np.pad cannot be negative")
-    if mode != "constant":
-        for axis, (low, high) in enumerate(widths):
-            positions = invoke(np.arange, -low, array.shape[axis] + high)
-            array = array[at_axis(axis, _folded(positions, array.shape[axis], mode))]
-        return operands.new_array(array.emit())
     lows, highs = ([operands.dim(pair[side]) for pair in widths] for side in (0, 1))
+    if mode != "constant":
+        return operands.new_array(padding.extend(b, value, lows, highs, mode))
     if not as_array(constant_values).ndim:
         fill = operands.tensor(as_array(constant_values), array.dtype)
         return operands.new_array(b.pad(value, lows, highs, fill))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, dims
+from tensorc.dialects import composites, dims, padding
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
@@ -268,40 +268,21 @@ def _widths(rank: int, pad: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
 
 @converts("constant_pad_nd")
 def _constant_pad(c: Call, x: Value, pad: Sequence[Dim], value: Operand) -> Value:
-    return pad_or_crop(c.b, x, *_widths(c.b.rank(x), pad), c.tensor(value))
-
-
-def pad_or_crop(
-    b: Builder, x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: Value | float = 0
-) -> Value:
-    """Padding in which a negative width removes elements."""
-    shape = [sum(sizes) for sizes in zip(low, b.shape(x), high, strict=True)]
-    added = [[dims.maximum(width, 0) for width in side] for side in (low, high)]
-    padded = b.pad(x, added[0], added[1], fill)
-    return b.slice(padded, [dims.maximum(-width, 0) for width in low], shape)
+    return padding.pad_or_crop(c.b, x, *_widths(c.b.rank(x), pad), c.tensor(value))
 
 
 @converts("pad")
 def _pad(c: Call, x: Value, pad: Sequence[Dim], mode: str, value: Operand | None) -> Value:
-    b = c.b
+    b, (low, high) = c.b, _widths(c.b.rank(x), pad)
     if mode == "constant":
         return _constant_pad(c, x, pad, 0 if value is None else value)
-    for axis, (low, high) in enumerate(zip(*_widths(b.rank(x), pad), strict=True)):
-        if low == high == 0:
-            continue
-        size = b.shape(x)[axis]
-        index, last = b.sub(b.iota(low + size + high), b.from_dim(low)), b.from_dim(size - 1)
-        if mode == "reflect":
+    if mode == "circular":
+        return padding.crop_and_extend(b, x, low, high, "wrap")
+    for before, size, after in zip(low, b.shape(x), high, strict=True):
+        if mode == "reflect" and (before, after) != (0, 0):
             message = "reflection needs more elements than its width, got {}"
-            b.require_nonnegative(size - 1 - dims.maximum(low, high), message, size)
-            index = b.sub(last, b.apply("abs", b.sub(last, b.apply("abs", index))))
-        elif mode == "circular":
-            first, kept = dims.maximum(-low, 0), size + dims.minimum(low, 0) + dims.minimum(high, 0)
-            index = composites.floor_mod(b, b.sub(index, b.from_dim(first)), b.from_dim(kept))
-            index = b.add(index, b.from_dim(first))
-        # Replication is the clamping that a gather does anyway.
-        x = b.gather(x, [index], axis)
-    return x
+            b.require_nonnegative(size - 1 - dims.maximum(before, after), message, size)
+    return padding.extend(b, x, low, high, "reflect" if mode == "reflect" else "edge")
 
 
 for _rank in "123":
