@@ -81,6 +81,11 @@ class Contents:
         elements = self._elements_of(x) if _is_followed(x) else _unread(x)
         return [self._dim(element) for element in elements.flat]
 
+    def scalar(self, x: Value) -> Dim:
+        """An int64 of rank 0 that decides no shape, so that no input is compiled in for it."""
+        element = self._elements_of(x).item()
+        return self._b.dim(x) if isinstance(element, _Unread) else element
+
     def forget(self, op: ir.Operation) -> None:
         """Call before erasing an op."""
         gone = set(traversal.values_in(op))

@@ -55,8 +55,10 @@ class Scope:
     """Those of the function that this is the body of."""
     depth: int = 0
 
-    def run(self, graph: GraphProto, inputs: Mapping[str, Item], place: str) -> list[Item]:
-        """The outputs of a graph that is written in this scope."""
+    def run(
+        self, graph: GraphProto, inputs: Mapping[str, Item], place: str, depth: int = 0
+    ) -> list[Item]:
+        """The outputs of a graph that is written in this scope, and used at `depth`."""
         storage = self.session.storage
         names: dict[str, Item] = {}
         for tensor in graph.initializer:
@@ -65,7 +67,7 @@ class Scope:
             name = sparse.values.name
             names[name] = Stored(storage.dense(sparse), _weight_name(name))
         inner = self.names.new_child({**names, **inputs})
-        scope = replace(self, names=inner, place=place, depth=self.depth + 1)
+        scope = replace(self, names=inner, place=place, depth=depth + 1)
         return scope._convert_all(graph.node, [output.name for output in graph.output])
 
     def expand(self, c: Call) -> list[Item]:

@@ -29,7 +29,7 @@ class Storage:
                 raise ValueError(f"its shape is {list(shape)}")
             if tensor.data_location != TensorProto.EXTERNAL:
                 return np.asarray(numpy_helper.to_array(tensor))
-            if dtype not in types.SPELLINGS:
+            if not types.is_supported(dtype):
                 # These may be packed, several to a byte.
                 data = bytes(self._external(tensor, None))
                 packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)

@@ -40,7 +40,7 @@ def stored_dtype(code: int) -> DType:
 
 def dtype_of(code: int) -> DType:
     dtype = stored_dtype(code)
-    if dtype not in types.SPELLINGS:
+    if not types.is_supported(dtype):
         raise InvalidOp(
             f"the element type {type_name(code)} is not supported; "
             "use bool, an integer of 8 to 64 bits, or a float of 16 to 64 bits"
