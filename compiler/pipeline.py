@@ -32,6 +32,7 @@ from tensorc.passes import (
     layouts,
     narrowing,
     packing,
+    quantized,
     simplify,
     splitting,
     weights,
@@ -94,6 +95,11 @@ def _narrow_products(module: ir.Module, options: Options) -> None:
             narrowing.narrow_products(function)
 
 
+def _use_integer_products(module: ir.Module, options: Options) -> None:
+    for function in models.entry_points(module):
+        quantized.use_integer_products(function, options.strict)
+
+
 def _lower_to_cpu(module: ir.Module, options: Options) -> None:
     if options.is_gpu:
         raise CompileError(f"{options.target} is a GPU; lower for it with tc-lower-to-gpu")
@@ -142,11 +148,14 @@ _PASSES = [
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
     Pass("tc-narrow-products", "on a GPU, multiply widened halves as halves", _narrow_products),
     Pass("tc-winograd", "on a CPU, convolve with half the products", _use_winograd),
+    Pass("tc-integer-products", "multiply 8-bit integers as they are", _use_integer_products),
     _on_module("tc-fold-weights", "derive weights at compile time", weights.fold_weights),
     Pass(
         "tc-pack-weights",
         "lay contractions' weights out in panels",
-        lambda module, options: packing.pack_weights(module, options.machine.panel_width),
+        lambda module, options: packing.pack_weights(
+            module, options.machine.panel_width, options.machine.byte_group
+        ),
     ),
     Pass("tc-fill-borders", "on a CPU, write only the borders of large pads", _fill_borders),
     _on_entry_points("tc-expand", "rewrite concat and pad as updates", expansion.expand),
@@ -194,6 +203,7 @@ STAGES = [
     Stage(
         "kernels",
         (
+            "tc-integer-products",
             "tc-narrow-products",
             "tc-winograd",
             "tc-fold-weights",
@@ -239,15 +249,22 @@ def _run_stages(module: ir.Module, options: Options, first: int, until: str) -> 
         for name in stage.passes:
             progress.step(f"{name} for {options.target}")
             run_pass(name, module, options)
-        # Recipes are made in the stage "kernels", and only carried through the later ones.
-        is_final = STAGES.index(stage) > STAGE_NAMES.index("kernels")
-        with llvm.without_recipes(module) if is_final else contextlib.nullcontext():
+        _check_stage(module, stage)
+
+
+def _check_stage(module: ir.Module, stage: Stage) -> None:
+    # Recipes are made in the stage "kernels", and only carried through the later ones.
+    is_final = STAGES.index(stage) > STAGE_NAMES.index("kernels")
+    with llvm.without_recipes(module) if is_final else contextlib.nullcontext():
+        if "tc" in stage.dialects:
             verify(module)
-        with llvm.without_recipes(module):
-            left = {op.name.split(".")[0] for op in traversal.walk(module.operation)}
-        if not left <= set(stage.dialects):
-            extra = ", ".join(sorted(left - set(stage.dialects)))
-            raise CompileError(f"ops of {extra} remain after the stage {stage.name!r}")
+        else:
+            module.operation.verify()
+    with llvm.without_recipes(module):
+        names = {op.name for op in traversal.walk(module.operation)}
+    if extra := {name.split(".")[0] for name in names} - set(stage.dialects):
+        listed = ", ".join(sorted(extra))
+        raise CompileError(f"ops of {listed} remain after the stage {stage.name!r}")
 
 
 def _next_stage(module: ir.Module) -> int:
@@ -279,7 +296,7 @@ def build(model: models.Model, options: Options) -> Artifact:
         [variant] = manifests[-1].variants
         libraries |= _libraries(module, variant)
         interpreter = Interpreter(module, model.weights)
-        sources |= {spec.name: interpreter for spec in variant.weights}
+        sources |= {spec.name: interpreter for spec in manifests[-1].weights}
     manifest = dataclasses.replace(manifests[0], variants=[x.variants[0] for x in manifests])
     written = itertools.count()
 

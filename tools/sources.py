@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.frontends.examples import Request
 from tensorc.runtime import Error
+from tensorc.runtime.arrays import dtype_named
 from tensorc.tools.inputs import Array, read_array, read_number, read_value
 
 _TYPE = re.compile(r"(\w+)\[(.*)\]")
@@ -118,7 +118,7 @@ def _zeros(name: str, dtype: str, shape: Sequence[int]) -> Array:
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16", dtype):
         raise CompileError(f"input {name}: a dtype is written like float32 or int64, got {dtype!r}")
     try:
-        return np.zeros(shape, ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+        return np.zeros(shape, dtype_named(dtype))
     except (ValueError, MemoryError) as problem:
         raise CompileError(f"input {name}: cannot make an example that large: {problem}") from None
 

@@ -106,7 +106,7 @@ class Builder(Shapes):
         """A tensor written into the IR. `Model.tensor` keeps large ones out of it."""
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
-        if array.dtype == types.BF16 and array.size > 1:
+        if types.is_bfloat16(array.dtype) and array.size > 1:
             return self.cast(self.constant(array, types.F32), types.BF16)
         return self.create("tc.constant", [], value=array)
 
@@ -342,6 +342,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if current == 1 or isinstance(size, int):
                 result[axis] = size
             elif not isinstance(current, int):
-                is_filled = dims.minimum(dims.minimum(current, size), 1)
-                result[axis] = dims.maximum(current, size) * is_filled
+                result[axis] = _stretched(current, size)
     return tuple(result)
+
+
+def _stretched(left: Dim, right: Dim) -> Dim:
+    """The larger of two dynamic sizes, or 0 if either is."""
+    larger, smaller = dims.maximum(left, right), dims.minimum(left, right)
+    # As with n and min(n, 512): where the smaller is 0, the larger is too.
+    if dims.is_nonnegative(smaller - dims.minimum(larger, 1)):
+        return larger
+    return larger * dims.minimum(smaller, 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 import types
@@ -15,16 +16,29 @@ from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import OpDef, Param
 
 _lock = threading.RLock()
+_YOUNG_OBJECTS = 20_000
 
 
 @contextlib.contextmanager
 def mlir_context() -> Iterator[ir.Context]:
     """Work with IR inside this. One thread does so at a time; MLIR's errors become ours."""
-    with _lock, _context() as context, ir.Location.unknown():
+    with _lock, _fewer_collections(), _context() as context, ir.Location.unknown():
         try:
             yield context
         except ir.MLIRError as error:
             raise from_mlir_error(error) from None
+
+
+@contextlib.contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """A full collection visits every object of the process, which is slow once torch is loaded."""
+    before = gc.get_threshold()
+    # A threshold of 0 turns the collector off, and then it stays so.
+    gc.set_threshold(before[0] and max(before[0], _YOUNG_OBJECTS), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @functools.cache

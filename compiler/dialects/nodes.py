@@ -1,6 +1,7 @@
 """A tc op's operands and parameters, to and from their MLIR form."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,16 +93,26 @@ def _encode_dim(dim: Dim) -> ir.Attribute:
 
 
 def _decode(kind: Param, attribute: ir.Attribute, next_size: Callable[[], Dim]) -> Any:
+    if kind is Param.ARRAY:
+        return dense_array(attribute)
+    value = _decode_immutable(kind, attribute)
+    if kind is Param.DIMS and None in value:
+        return tuple(next_size() if size is None else size for size in value)
+    return value
+
+
+@functools.lru_cache(maxsize=4096)
+def _decode_immutable(kind: Param, attribute: ir.Attribute) -> Any:
+    """MLIR keeps one copy of each attribute, and most ops repeat a few. None stands for a `?`."""
     match kind:
         case Param.INT:
             return ir.IntegerAttr(attribute).value
         case Param.INTS:
             return tuple(ir.IntegerAttr(item).value for item in ir.ArrayAttr(attribute))
         case Param.DIMS:
-            items: Sequence[ir.Attribute] = list(ir.ArrayAttr(attribute))
             return tuple(
-                next_size() if isinstance(item, ir.StringAttr) else ir.IntegerAttr(item).value
-                for item in items
+                None if isinstance(item, ir.StringAttr) else ir.IntegerAttr(item).value
+                for item in ir.ArrayAttr(attribute)
             )
         case Param.FLOAT:
             return ir.FloatAttr(attribute).value
@@ -111,8 +122,6 @@ def _decode(kind: Param, attribute: ir.Attribute, next_size: Callable[[], Dim]) 
             return ir.StringAttr(attribute).value
         case Param.DTYPE:
             return types.dtype_of(ir.TypeAttr(attribute).value)
-        case Param.ARRAY:
-            return dense_array(attribute)
 
 
 def dense_attribute(array: Array) -> ir.Attribute:
@@ -128,9 +137,9 @@ def dense_array(attribute: ir.Attribute) -> Array:
     shape, dtype = tuple(dense.type.shape), types.dtype_of(dense.type)
     if 0 in shape:
         return np.zeros(shape, dtype)
-    if dense.is_splat and dtype in (BOOL, types.BF16):
+    if dense.is_splat and (dtype == BOOL or types.is_bfloat16(dtype)):
         return np.broadcast_to(np.array(dense.get_splat_value().value, dtype), shape)
-    if dtype == types.BF16:
+    if types.is_bfloat16(dtype):
         # The bindings of MLIR 22 can read a bfloat16 attribute only if it is a splat.
         raise InvalidOp("write a bfloat16 constant as float32 and cast it")
     if dtype == BOOL:

@@ -239,5 +239,9 @@ def evaluate(dim: Dim, element: ir.Type, value_of: Callable[[dims.Symbol], Num])
 
 
 def _age(term: tuple[dims.Monomial, int]) -> float:
-    serials = [symbol.key[2] for atom in term[0] for symbol in dims.symbols(atom.expr)]
-    return float(max(serials, default=float("inf")))
+    return max(map(_serial, term[0]), default=float("inf"))
+
+
+def _serial(atom: dims.Atom) -> int:
+    symbols = [atom] if isinstance(atom, dims.Symbol) else dims.symbols(atom.expr)
+    return max(int(symbol.key[2]) for symbol in symbols)

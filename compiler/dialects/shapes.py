@@ -65,8 +65,8 @@ class Shapes:
         self._named: dict[tuple[ir.Block, str], Dim] = {}
 
     def shape(self, value: ir.Value) -> Shape:
-        shape: Shape = self._resolve(value, is_shape=True)
-        return shape
+        shape: Shape | None = types.static_shape(value.type)
+        return self._resolve(value, is_shape=True) if shape is None else shape
 
     def dim(self, value: ir.Value) -> Dim:
         """The value of an index, or of an int64 tensor of rank 0."""
@@ -85,7 +85,9 @@ class Shapes:
         return len(self.shape(value))
 
     def type(self, value: ir.Value) -> TensorType:
-        return TensorType(self.shape(value), self.dtype(value))
+        type = value.type
+        shape = types.static_shape(type)
+        return TensorType(self.shape(value) if shape is None else shape, types.dtype_of(type))
 
     def node(self, op: ir.Operation) -> Node:
         return nodes.decode(op, self.dim)
@@ -131,12 +133,9 @@ class Shapes:
         return self._known[value, is_shape]
 
     def _derive_shape(self, value: ir.Value) -> Shape:
-        if not types.is_tensor(value.type):
-            return ()
-        sizes = types.static_sizes(value.type)
-        if None not in sizes:
-            return tuple(value.type.shape)
-        found = self._dynamic_shape(value)
+        if (shape := types.static_shape(value.type)) is not None:
+            return shape
+        sizes, found = types.static_sizes(value.type), self._dynamic_shape(value)
         return tuple(dim if size is None else size for size, dim in zip(sizes, found, strict=True))
 
     def _dynamic_shape(self, value: ir.Value) -> Shape:

@@ -1,5 +1,6 @@
 """Small questions about the structure of MLIR, and small edits to it."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from mlir import ir
@@ -12,7 +13,8 @@ def defining_op(value: ir.Value) -> ir.Operation | None:
 
 def operations(block: ir.Block) -> list[ir.Operation]:
     """A snapshot of a block's ops, safe to iterate over while editing."""
-    return [op.operation for op in block.operations]
+    found = block.operations
+    return [op.operation for op in itertools.islice(found, len(found))]
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:

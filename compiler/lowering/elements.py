@@ -10,7 +10,7 @@ from mlir import ir
 
 from tensorc.dialects import num, types
 from tensorc.dialects.num import Num, integer
-from tensorc.dialects.types import BF16, BOOL, F16, F32, DType
+from tensorc.dialects.types import BOOL, F16, F32, DType, is_bfloat16, is_half
 from tensorc.lowering.targets import Target
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
@@ -21,7 +21,7 @@ def register_type(dtype: DType) -> ir.Type:
 
 
 def memory_type(dtype: DType) -> ir.Type:
-    return integer(8 * dtype.itemsize) if dtype in (BOOL, F16, BF16) else register_type(dtype)
+    return integer(8 * dtype.itemsize) if dtype == BOOL or is_half(dtype) else register_type(dtype)
 
 
 def from_memory(stored: Num, dtype: DType, target: Target) -> Num:
@@ -29,26 +29,26 @@ def from_memory(stored: Num, dtype: DType, target: Target) -> Num:
         return stored.differs(0)
     if dtype == F16 and target.converts_halves:
         return stored.bitcast(types.element_type(F16)).convert("arith.extf", register_type(F32))
-    if dtype not in (F16, BF16):
+    if not is_half(dtype):
         return stored
     bits = stored.convert("arith.extui", integer(32))
-    return (bits << 16 if dtype == BF16 else _widen_f16(bits)).bitcast(register_type(F32))
+    return (bits << 16 if is_bfloat16(dtype) else _widen_f16(bits)).bitcast(register_type(F32))
 
 
 def to_memory(value: Num, dtype: DType, target: Target) -> Num:
     if dtype == BOOL:
         return value.convert("arith.extui", integer(8))
-    if (dtype == F16 and target.converts_halves) or (dtype == BF16 and target.converts_bfloat16):
+    if is_half(dtype) and (target.converts_halves if dtype == F16 else target.converts_bfloat16):
         return value.convert("arith.truncf", types.element_type(dtype)).bitcast(integer(16))
-    if dtype not in (F16, BF16):
+    if not is_half(dtype):
         return value
-    bits = _narrow_bf16(value) if dtype == BF16 else _narrow_f16(value)
+    bits = _narrow_bf16(value) if is_bfloat16(dtype) else _narrow_f16(value)
     return bits.convert("arith.trunci", integer(16))
 
 
 def rounded(value: Num, dtype: DType, target: Target) -> Num:
     """A float32 result as the nearest value of `dtype`."""
-    if dtype not in (F16, BF16):
+    if not is_half(dtype):
         return value
     return from_memory(to_memory(value, dtype, target), dtype, target)
 
@@ -120,7 +120,7 @@ def translate(op: ir.Operation, operands: Sequence[Num], target: Target) -> Num:
         widening = "arith.extui" if stem.endswith("ui") else "arith.extsi"
         return first.convert("arith.trunci" if element.width < first.bits else widening, element)
     if stem in ("extf", "truncf", "unrealized_conversion_cast"):
-        is_double_rounding = source == types.F64 and dtype in (F16, BF16)
+        is_double_rounding = source == types.F64 and is_half(dtype)
         result = _round_to_odd(first) if is_double_rounding else first.convert(op.name, element)
     else:
         attributes = {"predicate": op.attributes["predicate"]} if stem.startswith("cmp") else {}

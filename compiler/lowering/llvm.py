@@ -30,7 +30,11 @@ def lower_to_llvm(module: ir.Module, target: Target | None) -> None:
     if device is not None and isinstance(target, GpuTarget):
         lower_to_vendor(device, target)
     with without_recipes(module), _without(module, device):
-        PassManager.parse(f"builtin.module({','.join(_PASSES)})").run(module.operation)
+        passes = PassManager.parse(f"builtin.module({','.join(_PASSES)})")
+        # The caller verifies the result. A check after each pass costs as much as the passes.
+        passes.enable_verifier(False)
+        module.operation.verify()
+        passes.run(module.operation)
 
 
 def llvm_ir(module: ir.Module) -> str:

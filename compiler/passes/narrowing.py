@@ -15,7 +15,7 @@ from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.ops.contractions import WIDENING
 from tensorc.dialects.records import Kind
-from tensorc.dialects.types import BF16, F16, F32
+from tensorc.dialects.types import F32, is_half
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.rewriting import Rules
 from tensorc.passes.simplify import rebuild
@@ -35,7 +35,8 @@ def narrow_products(function: ir.Operation) -> None:
 def read_halves(b: Builder, node: Node) -> Value | None:
     sources = [found for x in node.inputs if (found := _widened_from(b, x))]
     dtypes = [b.dtype(source) for source, _ in sources]
-    if b.dtype(node.result) != F32 or dtypes not in ([F16, F16], [BF16, BF16]):
+    are_halves = len(dtypes) == 2 and dtypes[0] == dtypes[1] and is_half(dtypes[0])
+    if b.dtype(node.result) != F32 or not are_halves:
         return None
     return b.create(WIDENING[node.name], [_moved(b, *found) for found in sources], **node.params)
 

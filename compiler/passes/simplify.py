@@ -116,7 +116,7 @@ def fold_constants(b: Builder, node: Node) -> Value | None:
     array = evaluate(node, arrays)
     if array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size:
         return b.full(array.shape, array.flat[0], array.dtype)
-    return None if array.dtype == types.BF16 and array.size > 1 else b.constant(array)
+    return None if types.is_bfloat16(array.dtype) and array.size > 1 else b.constant(array)
 
 
 @RULES.on(*(name for name, record in OPS.items() if Param.DIMS in record.params.values()))

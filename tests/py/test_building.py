@@ -5,6 +5,7 @@ import os
 import platform
 import pty
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -215,3 +216,16 @@ def test_nothing_is_shown_without_a_terminal(monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
     monkeypatch.setattr(sys, "stderr", None)
     np.testing.assert_array_equal(tc.compile(np.negative, X)(X), -X)
+
+
+def test_ml_dtypes_is_imported_only_for_bfloat16():
+    """Its import takes longer than a small compile."""
+    code = """
+import sys, numpy as np, tensorc as tc
+x = np.ones(3, np.float16)
+assert tc.compile(lambda x: np.float32(x.sum()) * 2, x)(x) == 6
+assert "ml_dtypes" not in sys.modules
+import ml_dtypes
+assert tc.compile(lambda x: ml_dtypes.bfloat16(x.sum()), x)(x).dtype == ml_dtypes.bfloat16
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -119,13 +119,13 @@ def _view(a: Any, dtype: Any = None) -> Any:
     return found
 
 
-def _scalar_type(dtype: DType, value: Any) -> Any:
-    found = _array(value, dtype, copy=None)
+def _scalar_type(name: str, value: Any) -> Any:
+    found = _array(value, np.dtype(name), copy=None)
     return found if found.ndim else found[()]
 
 
-for _dtype in types.SPELLINGS:
-    implements(_dtype.type, keeps_order=False)(functools.partial(_scalar_type, _dtype))
+for _name in types.NAMES:
+    implements(getattr(np, _name, _name), keeps_order=False)(functools.partial(_scalar_type, _name))
 
 
 @implements(np.full, folds=False)

@@ -47,8 +47,10 @@ def implements(
 
 
 def handler_of(function: Any) -> Handler | None:
+    # It goes by its name, so that ml_dtypes is imported only for those who use it.
+    is_bfloat16 = isinstance(function, type) and function.__name__ == "bfloat16"
     try:
-        return HANDLERS.get(function)
+        return HANDLERS.get("bfloat16" if is_bfloat16 else function)
     except TypeError:
         return None
 
@@ -234,7 +236,7 @@ def _stand_in(function: Any, args: Any, kwargs: Any) -> Any:
     def traced_like(value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic):
             return value
-        dtype = value.dtype if value.dtype in types.SPELLINGS else types.F64
+        dtype = value.dtype if types.is_supported(value.dtype) else types.F64
         return operands.result(trace.b.empty(value.shape, dtype))
 
     return mapped(traced_like, function(*mapped(example, args), **mapped(example, kwargs)))

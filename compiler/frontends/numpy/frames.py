@@ -1,6 +1,7 @@
 """Which Python frames are the user's, and the source locations that they give."""
 
 import functools
+import importlib.util
 import os
 import sys
 import sysconfig
@@ -10,7 +11,6 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import TypeAlias, TypeGuard
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -26,7 +26,7 @@ _LIBRARIES = tuple(
         Path(__file__).parents[2],
         Path(errors.__file__).parent,
         Path(np.__file__).parent,
-        Path(ml_dtypes.__file__).parent,
+        *getattr(importlib.util.find_spec("ml_dtypes"), "submodule_search_locations", ()),
     )
 )
 _STANDARD = (sysconfig.get_paths()["stdlib"] + os.sep, "<frozen ")

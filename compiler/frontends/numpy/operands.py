@@ -39,7 +39,7 @@ def form_of(value: Any) -> Form | None:
         value.refuse()
     if type(value) in PYTHON_DTYPES:
         return Form("python", PYTHON_DTYPES[type(value)])
-    if isinstance(value, np.generic) and value.dtype in types.SPELLINGS:
+    if isinstance(value, np.generic) and types.is_supported(value.dtype):
         return Form("scalar", value.dtype)
     return capture(value).form if isinstance(value, np.ndarray) else None
 

@@ -54,7 +54,8 @@ class Call:
 
     @property
     def dtype(self) -> DType:
-        return tensors.dtype_of(self.result.dtype)
+        """That of the result, or of each part of a complex one."""
+        return tensors.dtype_of(self.result.dtype.to_real())
 
     @property
     def wide(self) -> DType:
@@ -78,7 +79,7 @@ class Call:
         if not isinstance(x, ir.Value):
             return {BOOL: True, I64: 1, F64: 1.0}[scalars.python_dtype(self.b, x)]
         shape = (0,) if self.b.rank(x) else ()
-        return torch.empty(shape, dtype=tensors.TORCH_DTYPES[self.b.dtype(x)])
+        return torch.empty(shape, dtype=tensors.torch_dtype(self.b.dtype(x)))
 
     def axis(self, x: Value, dim: int) -> int:
         return dim % max(self.b.rank(x), 1)
@@ -139,7 +140,7 @@ def named_arguments(node: Node) -> dict[str, Any]:
 @functools.cache
 def find_converter(op: OpOverload[Any, Any]) -> tuple[Callable[..., Any], Sequence[str]] | None:
     """The converter for `op`, and the names of the arguments that it takes."""
-    if op.namespace != "aten":
+    if op.namespace not in ("aten", "tensorc"):
         return None
     name, given = op_name(op), set(argument_names(op))
     for converter in _CONVERTERS.get(f"{name}.{op._overloadname}", _CONVERTERS.get(name, [])):

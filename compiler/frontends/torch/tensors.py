@@ -6,11 +6,9 @@ import torch
 from tensorc.dialects import types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.types import Array, DType
+from tensorc.runtime.arrays import dtype_named
 
-TORCH_DTYPES: dict[DType, torch.dtype] = {
-    dtype: getattr(torch, dtype.name) for dtype in types.SPELLINGS
-}
-_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in types.NAMES}
 
 WRAPPED = "tensorc_wrapped"
 """The attribute that holds the user's module while it is exported."""
@@ -22,9 +20,14 @@ def own_name(target: str) -> str:
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    if dtype not in _DTYPES:
+    if dtype not in _NAMES:
         raise InvalidOp(f"dtype {dtype} is not supported; use a float, an integer or bool")
-    return _DTYPES[dtype]
+    return dtype_named(_NAMES[dtype])
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
 
 
 def to_array(tensor: torch.Tensor, name: str) -> Array:
@@ -35,11 +38,23 @@ def to_array(tensor: torch.Tensor, name: str) -> Array:
         found = f"a {type(tensor).__name__} with layout {tensor.layout} on {tensor.device}"
         raise InvalidOp(f"{name} is {found}; use a dense tensor on the CPU")
     tensor = tensor.detach().resolve_neg()
-    return tensor.view(torch.int16).numpy().view(dtype) if dtype == types.BF16 else tensor.numpy()
+    if types.is_bfloat16(dtype):
+        return tensor.view(torch.int16).numpy().view(dtype)
+    return tensor.numpy()
+
+
+def memory(tensor: torch.Tensor) -> object:
+    """Equal for tensors that are tied to each other."""
+    is_placed = tensor.layout == torch.strided and tensor.numel()
+    return (
+        (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if is_placed
+        else id(tensor)
+    )
 
 
 def placeholder(shape: list[int], dtype: DType) -> torch.Tensor:
     """A contiguous stand-in for an input. Export reads no values, so its pages stay untouched."""
-    if dtype not in TORCH_DTYPES:
+    if not types.is_supported(dtype):
         raise InvalidOp(f"an input has dtype {dtype}; use a float, an integer or bool")
-    return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(TORCH_DTYPES[dtype])
+    return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(torch_dtype(dtype))

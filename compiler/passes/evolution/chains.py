@@ -12,10 +12,9 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-import ml_dtypes
-
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.types import float_limits
 from tensorc.passes.evolution import linearity, terms
 from tensorc.passes.evolution.bounds import Conditions
 from tensorc.passes.evolution.terms import Declined, Loop, Term
@@ -128,7 +127,7 @@ class Chains:
         chain = self.additive(source) if source.name == "tc.from_index" else None
         if chain is None:
             return None
-        limit = 2 ** (ml_dtypes.finfo(term.dtype).nmant + 1)
+        limit = 2 ** (float_limits(term.dtype).nmant + 1)
         try:
             self._conditions.require_within(source["value"][0], limit)
         except Declined:

@@ -63,7 +63,7 @@ def _fits(type: TensorType) -> bool:
 
 
 def _constant(array: Array) -> Term:
-    if array.dtype == types.BF16:
+    if types.is_bfloat16(array.dtype):
         return terms.op("tc.cast", [_constant(array.astype(types.F32))], dtype=types.BF16)
     return terms.op("tc.constant", [], value=array)
 

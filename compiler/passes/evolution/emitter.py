@@ -9,11 +9,10 @@ that bound is within an ulp of its largest element. A false verdict sends the ca
 import functools
 from collections.abc import Sequence
 
-import ml_dtypes
 from mlir import ir
 
 from tensorc.dialects.builder import Builder, Value
-from tensorc.dialects.types import F32, F64
+from tensorc.dialects.types import F32, F64, float_limits
 from tensorc.passes.evolution import linearity, powers, squaring, terms, trajectories, wide
 from tensorc.passes.evolution.systems import Entry
 from tensorc.passes.evolution.terms import Term
@@ -56,7 +55,7 @@ class Emitter:
             return b.create(term.name, list(map(self.value, term.args)), **term.params)
 
     def _rounded(self, term: Term) -> Value:
-        b, limits = self._b, ml_dtypes.finfo(term.dtype)
+        b, limits = self._b, float_limits(term.dtype)
         value = b.cast(self._wide(term)[0], term.dtype)
         largest = self._require_finite(value)
         error = b.mul(powers.peak(b, self._size(term)), self._floats.unit)

@@ -8,12 +8,11 @@ Only the tables need wide arithmetic. The sum is in float64, and no trip waits f
 import functools
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.types import F64, TensorType
+from tensorc.dialects.types import F64, TensorType, float_limits
 from tensorc.passes.evolution import powers, terms
 from tensorc.passes.evolution.systems import power
 from tensorc.passes.evolution.terms import Term
@@ -61,7 +60,7 @@ def verdicts(
     b: Builder, term: Term, value: Value, tables: Sequence[Value], errors: Sequence[Value]
 ) -> list[Value]:
     """Whether `value` is finite and accurate, given bounds on the `errors` of the tables."""
-    count, limits = term.shape[0], ml_dtypes.finfo(term.dtype)
+    count, limits = term.shape[0], float_limits(term.dtype)
     sizes = [b.apply("abs", table) for table in tables]
 
     def bounds(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
