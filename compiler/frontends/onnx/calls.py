@@ -180,6 +180,11 @@ class Call:
             raise InvalidOp(message.format(left, right))
         self.b.require_equal(left, right, message)
 
+    def require_nonnegative(self, value: Dim, message: str, *shown: Dim) -> None:
+        if isinstance(value, int) and value < 0:
+            raise InvalidOp(message.format(*shown))
+        self.b.require_nonnegative(value, message, *shown)
+
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:
             raise InvalidOp(f"axis {axis} is out of range for a rank of {rank}")

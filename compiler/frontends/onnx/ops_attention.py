@@ -20,7 +20,7 @@ def _split_heads(c: Call, x: Value, attribute: str) -> Value:
     (batch, length, size), heads = c.b.shape(x), c.get(attribute, 0)
     if heads < 1:
         raise InvalidOp(f"an input of rank 3 needs a positive {attribute}")
-    c.b.require_nonnegative(-(size % heads), "a size of {} is not {} heads", size, heads)
+    c.require_nonnegative(-(size % heads), "a size of {} is not {} heads", size, heads)
     return c.b.reshape(x, (batch, length, heads, size // heads))
 
 
@@ -39,7 +39,7 @@ def _given_mask(c: Call, keys: Dim) -> Value:
         return mask
     # A short mask hides the keys past its end.
     length, zeros = b.shape(mask)[-1], [0] * b.rank(mask)
-    b.require_nonnegative(keys - length, "a mask of {} keys does not fit {}", length, keys)
+    c.require_nonnegative(keys - length, "a mask of {} keys does not fit {}", length, keys)
     if b.dtype(mask) == BOOL:
         return b.pad(mask, zeros, [*zeros[1:], keys - length], False)
     mask = mask if types.is_float(b.dtype(mask)) else b.cast(mask, c.input_dtype(QUERY))
@@ -134,8 +134,10 @@ def _sees_nothing(b: Builder, mask: Value) -> Value:
 def _scaled(c: Call, q: Value) -> tuple[Value, float]:
     """Queries, and the number that their scores are still to be multiplied by."""
     b, width, scale = c.b, c.b.shape(q)[3], c.get("scale")
-    if scale is not None or isinstance(width, int):
-        return q, max(width, 1) ** -0.5 if scale is None and isinstance(width, int) else scale
+    if scale is not None:
+        return q, scale
+    if isinstance(width, int):
+        return q, max(width, 1) ** -0.5
     q = composites.widen(b, q)
     return b.div(q, b.apply("sqrt", b.cast(b.from_dim(width), b.dtype(q)))), 1.0
 
@@ -151,7 +153,7 @@ def _attention(c: Call) -> list[Value]:
     message = "{} heads of queries cannot share {} heads of keys"
     if key_heads == 0:
         raise InvalidOp(message.format(heads, key_heads))
-    b.require_nonnegative(-(heads % key_heads), message, heads, key_heads)
+    c.require_nonnegative(-(heads % key_heads), message, heads, key_heads)
 
     is_fused = c["softcap"] <= 0 and not c.wants(SCORES_OUTPUT)
     # tc.attention's own causal rule puts the first query at the first key.
@@ -206,8 +208,8 @@ def _rotary_embedding(c: Call) -> Value:
     *rows, width = b.shape(x)
     turned = c["rotary_embedding_dim"] or width
     message = "{} of {} elements cannot be rotated in pairs"
-    b.require_nonnegative(-(turned % 2), message, turned, width)
-    b.require_nonnegative(width - turned, message, turned, width)
+    c.require_nonnegative(-(turned % 2), message, turned, width)
+    c.require_nonnegative(width - turned, message, turned, width)
     pairs = turned // 2
     cos, sin = (b.broadcast(_angles(c, n, pairs, head_axis), (*rows, pairs)) for n in (1, 2))
     second, step = (1, 2) if c["interleaved"] else (pairs, 1)

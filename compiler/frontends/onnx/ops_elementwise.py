@@ -13,7 +13,7 @@ from tensorc.frontends.onnx.calls import Call, converts
 _PRIMITIVES = {
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Neg", "Abs")},
     **{name: name.lower() for name in ("Floor", "Ceil", "Round", "Sqrt", "Sin", "Cos", "Tanh")},
-    **{name: name.lower() for name in ("Exp", "Expm1", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Exp", "Expm1", "Log1p")},
     **{name: name.lower() for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")},
     "Equal": "eq",

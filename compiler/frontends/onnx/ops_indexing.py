@@ -38,7 +38,7 @@ def _along_axis(c: Call) -> tuple[list[Value], int]:
         pair for n, pair in enumerate(zip(b.shape(index), b.shape(x), strict=True)) if n != axis
     ]
     for count, size in others:
-        b.require_nonnegative(size - count, "indices have size {} where data has {}", count, size)
+        c.require_nonnegative(size - count, "indices have size {} where data has {}", count, size)
     is_whole = all(count == size for count, size in others)
     line = scattering.line_behind(b, index, axis) if is_whole else None
     checked = composites.checked_index(b, index if line is None else line, b.shape(x)[axis])
@@ -130,7 +130,7 @@ def _tensor_scatter(c: Call) -> Value:
     if axis == 0:
         raise InvalidOp("axis 0 is the batch; give the axis of the sequence")
     room, length = shape[axis], b.shape(arguments.ranked(c, 1, "update", len(shape)))[axis]
-    b.require_nonnegative(room - length, "{} positions do not fit a cache of {}", length, room)
+    c.require_nonnegative(room - length, "{} positions do not fit a cache of {}", length, room)
     update = _updates(c, 1, (*shape[:axis], length, *shape[axis + 1 :]))
     if not c.has(2):
         return b.update(cache, update, [0] * len(shape))
@@ -167,7 +167,7 @@ def _one_hot(c: Call) -> Value:
     shape, axis = b.shape(index), c.axis(c["axis"], b.rank(index) + 1)
     c.require_equal(b.shape(values)[0], 2, "values has {} elements, not the {} for off and on")
     depth = _depth(c)
-    b.require_nonnegative(depth, "depth cannot be {}", depth)
+    c.require_nonnegative(depth, "depth cannot be {}", depth)
     index = b.select(b.apply("lt", index, 0), b.add(index, b.from_dim(depth)), index)
     classes = b.reshape(b.iota(depth), (depth, *[1] * (len(shape) - axis)))
     is_on = b.apply("eq", b.reshape(index, (*shape[:axis], 1, *shape[axis:])), classes)

@@ -7,12 +7,11 @@ from tensorc.frontends.onnx.calls import Call, converts
 from tensorc.frontends.onnx.ops_reductions import safe_scale
 
 
-def _image(c: Call) -> Value:
-    """The first input, which has a batch axis and a channel axis, in the type to compute in."""
-    x = c.tensor(0)
-    if c.b.rank(x) < 2:
-        raise InvalidOp(f"the input needs a batch axis and a channel axis, got {c.b.type(x)}")
-    return composites.widen(c.b, x)
+def _image(b: Builder, x: Value) -> Value:
+    """`x`, which has a batch axis and a channel axis, in the type to compute in."""
+    if b.rank(x) < 2:
+        raise InvalidOp(f"the input needs a batch axis and a channel axis, got {b.type(x)}")
+    return composites.widen(b, x)
 
 
 def _per_channel(c: Call, position: int, x: Value) -> Value:
@@ -33,8 +32,8 @@ def _inverse_deviation(b: Builder, variance: Value, epsilon: float) -> Value:
 @converts("BatchNormalization")
 def _batch_norm(c: Call) -> list[Value]:
     b, given = c.b, c.tensor(0)
-    x = composites.widen(b, b.reshape(given, (*b.shape(given), 1))) if b.rank(given) == 1 else None
-    x = _image(c) if x is None else x
+    # A vector is a batch of one channel.
+    x = _image(b, b.reshape(given, (*b.shape(given), 1)) if b.rank(given) == 1 else given)
     if c.get("training_mode"):
         result, *statistics = _batch_norm_by_batch(c, x)
     elif any(map(c.wants, range(1, c.output_count))):
@@ -64,18 +63,18 @@ def _batch_norm_by_batch(c: Call, x: Value) -> list[Value]:
 
 @converts("InstanceNormalization")
 def _instance_norm(c: Call) -> Value:
-    b, x = c.b, _image(c)
+    b, x = c.b, _image(c.b, c.tensor(0))
     normal = composites.normalize(b, x, range(2, b.rank(x)), c["epsilon"])
     return b.cast(_affine(c, normal), c.input_dtype(0))
 
 
 @converts("GroupNormalization")
 def _group_norm(c: Call) -> Value:
-    b, x, groups = c.b, _image(c), c["num_groups"]
+    b, x, groups = c.b, _image(c.b, c.tensor(0)), c["num_groups"]
     batch, channels, *places = b.shape(x)
     if groups < 1:
         raise InvalidOp(f"num_groups must be positive, got {groups}")
-    b.require_nonnegative(-(channels % groups), "{} channels are not {} groups", channels, groups)
+    c.require_nonnegative(-(channels % groups), "{} channels are not {} groups", channels, groups)
     grouped = b.reshape(x, (batch, groups, channels // groups * dims.product(places)))
     normal = composites.normalize(b, grouped, [2], c["epsilon"])
     # Before opset 21, the scale and the bias are for each group.
@@ -134,7 +133,7 @@ def _mean_variance_norm(c: Call) -> Value:
 
 @converts("LRN")
 def _local_response_norm(c: Call) -> Value:
-    b, x, size = c.b, _image(c), c["size"]
+    b, x, size = c.b, _image(c.b, c.tensor(0)), c["size"]
     if size < 1:
         raise InvalidOp(f"size must be positive, got {size}")
     ones, zeros = ([n] * (b.rank(x) - 2) for n in (1, 0))

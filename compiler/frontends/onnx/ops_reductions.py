@@ -24,6 +24,11 @@ def _mean(b: Builder, x: Value, axes: Axes) -> Value:
     return composites.mean(b, b.cast(x, I64) if is_narrow_integer else x, axes, keepdims=True)
 
 
+def _sum_of_squares(b: Builder, x: Value, axes: Axes) -> Value:
+    x = composites.widen(b, x)
+    return _sum(b, b.mul(x, x), axes)
+
+
 def safe_scale(b: Builder, x: Value, axes: Axes) -> Value:
     """A power of two for each row of `x`, by which its squares neither overflow nor vanish."""
     peak = b.reduce("max", b.apply("abs", x), axes, keepdims=True)
@@ -36,15 +41,14 @@ def safe_scale(b: Builder, x: Value, axes: Axes) -> Value:
 def _euclidean(b: Builder, x: Value, axes: Axes) -> Value:
     x = as_float(b, x)
     scale = safe_scale(b, x, axes)
-    scaled = b.mul(x, scale)
-    return b.div(b.apply("sqrt", _sum(b, b.mul(scaled, scaled), axes)), scale)
+    return b.div(b.apply("sqrt", _sum_of_squares(b, b.mul(x, scale), axes)), scale)
 
 
 def _log_sum_exp(b: Builder, x: Value, axes: Axes) -> Value:
     x = as_float(b, x)
     peak = b.reduce("max", x, axes, keepdims=True)
     shift = b.select(b.apply("lt", b.apply("abs", peak), math.inf), peak, 0)
-    return b.add(b.apply("log", _sum(b, b.apply("exp", b.sub(x, shift)), axes)), shift)
+    return b.add(_log_of_exponentials(b, b.sub(x, shift), axes), shift)
 
 
 _REDUCTIONS: dict[str, Callable[[Builder, Value, Axes], Value]] = {
@@ -55,7 +59,7 @@ _REDUCTIONS: dict[str, Callable[[Builder, Value, Axes], Value]] = {
     "ReduceMean": _mean,
     "ReduceL1": lambda b, x, axes: _sum(b, b.apply("abs", x), axes),
     "ReduceL2": _euclidean,
-    "ReduceSumSquare": lambda b, x, axes: _sum(b, b.mul(x, x), axes),
+    "ReduceSumSquare": _sum_of_squares,
     "ReduceLogSum": lambda b, x, axes: b.apply("log", _sum(b, as_float(b, x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
@@ -70,7 +74,7 @@ def _reduce(c: Call) -> Value:
     if not given and not c.get("noop_with_empty_axes"):
         given = range(b.rank(x))
     axes = sorted({c.axis(axis, b.rank(x)) for axis in given})
-    result = b.cast(_REDUCTIONS[c.op_type](b, composites.widen(b, x), axes), b.dtype(x))
+    result = b.cast(_REDUCTIONS[c.op_type](b, x, axes), b.dtype(x))
     if c["keepdims"]:
         return result
     return b.reshape(result, [size for axis, size in enumerate(b.shape(x)) if axis not in axes])
@@ -113,14 +117,34 @@ def _hardmax(b: Builder, x: Value, axis: int) -> Value:
     return b.cast(b.apply("eq", positions, first), b.dtype(x))
 
 
+def _log_of_exponentials(b: Builder, x: Value, axes: Axes) -> Value:
+    """`log(sum(exp(x)))`. One `exp(0)` stays out of the sum, so a tiny result keeps its digits."""
+    is_zero = b.apply("eq", x, 0)
+    others = _sum(b, b.select(is_zero, 0, b.apply("exp", x)), axes)
+    ones = _sum(b, b.cast(is_zero, b.dtype(x)), axes)
+    near_zero = b.apply("log1p", b.add(others, b.sub(ones, 1)))
+    return b.select(b.apply("eq", ones, 0), b.apply("log", others), near_zero)
+
+
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:
-    """The peak's own 1 is kept out of the sum, so that a result close to 0 keeps its digits."""
     wide = composites.widen(b, x)
     shifted = b.sub(wide, b.reduce("max", wide, [axis], keepdims=True))
-    is_peak = b.apply("eq", shifted, 0)
-    others = _sum(b, b.select(is_peak, 0, b.apply("exp", shifted)), [axis])
-    ties = b.sub(_sum(b, b.cast(is_peak, b.dtype(wide)), [axis]), 1)
-    return b.cast(b.sub(shifted, b.apply("log1p", b.add(others, ties))), b.dtype(x))
+    return b.cast(b.sub(shifted, _log_of_exponentials(b, shifted, [axis])), b.dtype(x))
+
+
+@converts("Log")
+def _log(c: Call) -> Value:
+    """A log-softmax that is written out, as by inlining its function, is as exact as the op."""
+    b, x = c.b, c.tensor(0)
+    source = x
+    while reshape := b.producer(source, "tc.reshape"):
+        source = reshape.inputs[0]
+    total = b.producer(source, "tc.reduce")
+    terms = total and total["combiner"] == "add" and b.producer(total.inputs[0], "tc.exp")
+    if not total or not terms:
+        return b.apply("log", x)
+    result = _log_of_exponentials(b, composites.widen(b, terms.inputs[0]), total["axes"])
+    return b.reshape(b.cast(result, b.dtype(x)), b.shape(x))
 
 
 _SOFTMAXES: dict[str, Callable[[Builder, Value, int], Value]] = {
@@ -145,7 +169,7 @@ def _top_k(c: Call) -> list[Value]:
     b, x, count = c.b, c.tensor(0), arguments.one_size(c, 1, "K")
     axis = c.axis(c["axis"], b.rank(x))
     size, message = b.shape(x)[axis], "TopK cannot take {} elements of {}"
-    b.require_nonnegative(dims.minimum(count, size - count), message, count, size)
+    c.require_nonnegative(dims.minimum(count, size - count), message, count, size)
     if count == 1 and c["largest"]:
         order = _with_unit_axis(b, composites.arg_extreme(b, "max", x, axis), axis)
     else:

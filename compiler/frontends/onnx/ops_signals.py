@@ -46,8 +46,8 @@ def _spectrum(c: Call, parts: list[Value]) -> list[Value]:
     return [b.narrow(x, b.rank(x) - 1, 0, count) for x in fourier.transform(b, _signal(parts))]
 
 
-def _require_positive(b: Builder, size: Dim, name: str) -> None:
-    b.require_nonnegative(size - 1, f"{name} must be positive, got {{}}", size)
+def _require_positive(c: Call, size: Dim, name: str) -> None:
+    c.require_nonnegative(size - 1, f"{name} must be positive, got {{}}", size)
 
 
 @converts("DFT")
@@ -62,7 +62,7 @@ def _dft(c: Call) -> Value:
     is_real_inverse = c["inverse"] and c["onesided"]
     length = 2 * (size - 1) if is_real_inverse else size
     length = arguments.one_size(c, 1, "dft_length") if c.has(1) else length
-    _require_positive(b, length, "the length of a transform")
+    _require_positive(c, length, "the length of a transform")
     parts = [_resized(b, part, length // 2 + 1 if is_real_inverse else length) for part in parts]
     if is_real_inverse:
         parts = [fourier.real_inverse(b, _signal(parts), length)]
@@ -82,11 +82,9 @@ def _stft(c: Call) -> Value:
     window = composites.widen(b, arguments.ranked(c, 2, "window", 1)) if c.has(2) else None
     length = size if window is None else b.shape(window)[0]
     length = arguments.one_size(c, 3, "frame_length") if c.has(3) else length
-    if step == 0:
-        raise InvalidOp("frame_step must be positive, got 0")
-    _require_positive(b, step, "frame_step")
-    _require_positive(b, length, "frame_length")
-    b.require_nonnegative(size - length, "a frame of {} does not fit a signal of {}", length, size)
+    _require_positive(c, step, "frame_step")
+    _require_positive(c, length, "frame_length")
+    c.require_nonnegative(size - length, "a frame of {} does not fit a signal of {}", length, size)
     count = (size - length) // dims.maximum(step, 1) + 1
     starts = b.mul(b.reshape(b.iota(count), (count, 1)), b.from_dim(step))
     frames = [b.gather(part, [b.add(starts, b.iota(length))], 1) for part in parts]
