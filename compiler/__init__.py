@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tensorc.api import compile, trace
     from tensorc.dialects.diagnostics import CompileError
     from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
+    from tensorc.frontends.torch.custom import register_decomposition
 
 _HOMES = {
     "compile": "tensorc.api",
@@ -17,11 +18,21 @@ _HOMES = {
     "CompileError": "tensorc.dialects.diagnostics",
     "cond": "tensorc.frontends.numpy",
     "fori_loop": "tensorc.frontends.numpy",
+    "register_decomposition": "tensorc.frontends.torch.custom",
     "scan": "tensorc.frontends.numpy",
     "while_loop": "tensorc.frontends.numpy",
 }
 
-__all__ = ["CompileError", "compile", "cond", "fori_loop", "scan", "trace", "while_loop"]
+__all__ = [
+    "CompileError",
+    "compile",
+    "cond",
+    "fori_loop",
+    "register_decomposition",
+    "scan",
+    "trace",
+    "while_loop",
+]
 
 
 def __getattr__(name: str) -> Any:

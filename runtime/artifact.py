@@ -121,6 +121,19 @@ class Artifact:
     def weights(self, variant: Variant) -> list[Bytes]:
         return [self._tensor(_weight_name(spec)) for spec in variant.weights]
 
+    def initial_state(self) -> dict[str, npt.NDArray[Any]]:
+        """Each persistent tensor as it is before the first call, read-only."""
+        state = {
+            spec.state: np.broadcast_to(np.zeros((), spec.numpy_dtype), spec.static_shape or ())
+            for entry in self.manifest.entry_points
+            for spec in (*entry.arguments, *entry.results)
+            if spec.state is not None
+        }
+        for spec in self.manifest.initial_state:
+            data = self._tensor(_weight_name(spec)).view(spec.numpy_dtype)
+            state[str(spec.state)] = data.reshape(spec.static_shape or ())
+        return state
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write beside `path` and rename, so that a reader sees the old file or the new one."""
         final = Path(os.path.realpath(path))

@@ -27,14 +27,25 @@ _NUMBERS = (int, float, np.integer)
 class State:
     """A program's persistent tensors. Calls that use any of them take turns."""
 
-    def __init__(self, entry_points: list[EntryPoint]) -> None:
+    def __init__(self, initial: Mapping[str, Array]) -> None:
         self.lock = threading.Lock()
-        self.tensors: Mapping[str, Array] = {
-            spec.state: np.zeros(spec.static_shape or (), spec.numpy_dtype)
-            for entry in entry_points
-            for spec in (*entry.arguments, *entry.results)
-            if spec.state is not None
-        }
+        self._initial = initial
+        self.tensors: Mapping[str, Any] = {name: self._make(x) for name, x in initial.items()}
+
+    def reset(self) -> None:
+        with self.lock:
+            for name, tensor in self.tensors.items():
+                self._assign(tensor, self._initial[name])
+
+    def read(self) -> dict[str, Array]:
+        with self.lock:
+            return {name: np.array(tensor) for name, tensor in self.tensors.items()}
+
+    def _make(self, content: Array) -> Any:
+        return content.copy()
+
+    def _assign(self, tensor: Any, content: Array) -> None:
+        tensor[...] = content
 
 
 class Call:

@@ -95,7 +95,7 @@ class GpuCall:
                 continue
             spec = self._entry.arguments[slot]
             if spec.state:
-                ready = self._code.state[spec.state]
+                ready = self._code.state.tensors[spec.state]
             elif view := view_on_device(self._gpu, leaf, spec.name, context.stream):
                 views[slot] = view
                 ready = self._from_device(view, spec, context.stream)
@@ -141,13 +141,14 @@ class GpuCall:
                 results.append(None)
                 words += [0] * (1 + len(spec.shape))
             else:
-                results.append(self._code.state[spec.state] if spec.state else np.empty((), dtype))
+                state = self._code.state.tensors
+                results.append(state[spec.state] if spec.state else np.empty((), dtype))
                 words += _words(results[-1])
         tensors = array.array("q", words)
         if self._is_stateful:
             # A forked child fails here, and not at a lock that one of its parent's threads held.
             self._gpu.check_process()
-        with self._code.state_lock if self._is_stateful else contextlib.nullcontext():
+        with self._code.state.lock if self._is_stateful else contextlib.nullcontext():
             self._start(context, self._function, tensors.buffer_info()[0], timer)
         for slot, word in unsized:
             spec, dtype = self._results[slot]

@@ -2,8 +2,8 @@
 
 import _ctypes
 import ctypes
-import threading
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime import device_arrays, native
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.calls import State
+from tensorc.runtime.calls import Array, State
 from tensorc.runtime.device_arrays import DeviceArray
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.gpu import Gpu, gpu_for
@@ -30,9 +30,26 @@ def _unload(gpu: Gpu, module: int, code: ctypes.CDLL, idle: list[Context]) -> No
     _ctypes.dlclose(code._handle)
 
 
+class DeviceState(State):
+    """State in the GPU's memory, but for that of rank 0."""
+
+    def __init__(self, gpu: Gpu, initial: Mapping[str, Array]) -> None:
+        self._gpu = gpu
+        super().__init__(initial)
+
+    def _make(self, content: Array) -> Any:
+        return device_arrays.upload(self._gpu, content, None) if content.ndim else content.copy()
+
+    def _assign(self, tensor: Any, content: Array) -> None:
+        if isinstance(tensor, DeviceArray):
+            device_arrays.assign(self._gpu, tensor._view(), np.ascontiguousarray(content), None)
+        else:
+            tensor[...] = content
+
+
 class GpuCode:
     def __init__(self, artifact: Artifact, variant: Variant, driver: str | None) -> None:
-        self._manifest, self.variant = artifact.manifest, variant
+        self.variant = variant
         libraries = artifact.libraries
         self.gpu = gpu = gpu_for(variant, libraries[artifacts.support_name(variant)], driver)
         self._code = native.open_library(libraries[artifacts.code_name(variant)])
@@ -48,11 +65,7 @@ class GpuCode:
         finalizer.atexit = False
         self._weights = [device_arrays.upload(gpu, x, None) for x in artifact.weights(variant)]
         self._weight_table = np.array([weight._words[0] for weight in self._weights], np.uintp)
-        self.state_lock = threading.Lock()
-        self.state: dict[str, Any] = {
-            name: device_arrays.upload(gpu, zeros, None) if zeros.ndim else zeros
-            for name, zeros in State(self._manifest.entry_points).tensors.items()
-        }
+        self.state = DeviceState(gpu, artifact.initial_state())
 
     def function(self, symbol: str) -> int:
         return ctypes.cast(self._code[symbol], ctypes.c_void_p).value or 0

@@ -89,11 +89,14 @@ class Manifest:
     entry_points: list[EntryPoint]
     variants: list[Variant]
     remarks: list[str] = field(default_factory=list)
+    initial_state: list[TensorSpec] = field(default_factory=list)
+    """The weight that each `state` starts as. State that is not listed starts as zeros."""
 
     @property
     def weights(self) -> list[TensorSpec]:
-        """Those of all variants, once each."""
+        """Those of all variants and of the initial state, once each."""
         named = {spec.name: spec for variant in self.variants for spec in variant.weights}
+        named |= {spec.name: spec for spec in self.initial_state}
         return list(named.values())
 
     def to_json(self) -> str:
@@ -122,4 +125,5 @@ class Manifest:
             found.update(sites=sites, weights=specs(found["weights"]))
             return Variant(**found)
 
-        return Manifest(entry_points, list(map(variant, data["variants"])), data["remarks"])
+        variants = list(map(variant, data["variants"]))
+        return Manifest(entry_points, variants, data["remarks"], specs(data["initial_state"]))

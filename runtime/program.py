@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tensorc.runtime import machine
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.calls import Call, State, native_array
+from tensorc.runtime.calls import Array, Call, State, native_array
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.manifest import Manifest
 from tensorc.runtime.native import NativeCode
@@ -36,6 +36,7 @@ class Program:
         self._threads = checked_threads(threads)
         self._driver = driver
         self._loading = threading.Lock()
+        self._state = State({})
         self._loaded: tuple[NativeCode | GpuCode, dict[str, Call | GpuCall]] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,6 +73,16 @@ class Program:
 
         return gpu_calls.to_device(cast("GpuCode", code), array)
 
+    def read_state(self) -> dict[str, Array]:
+        """A copy of each tensor that persists between calls, by name."""
+        self._load()
+        return self._state.read()
+
+    def reset_state(self) -> None:
+        """Put the tensors that persist between calls back as they were before the first."""
+        self._load()
+        self._state.reset()
+
     @property
     def remarks(self) -> list[str]:
         """For each loop, what was folded, or why nothing was."""
@@ -83,7 +94,7 @@ class Program:
         return machine.choose_variant(self._manifest.variants).target
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the program to one `.tcx` file, atomically."""
+        """Write the program to one `.tcx` file, atomically, with its state as it started."""
         self._artifact.save(path)
 
     @property
@@ -105,9 +116,11 @@ class Program:
             from tensorc.runtime.gpu_code import GpuCode
 
             gpu_code = GpuCode(self._artifact, variant, self._driver)
+            self._state = gpu_code.state
             return gpu_code, {entry.name: GpuCall(entry, gpu_code) for entry in entries}
-        code, state = NativeCode(self._artifact, variant, self._threads), State(entries)
-        return code, {entry.name: Call(entry, code, state) for entry in entries}
+        code = NativeCode(self._artifact, variant, self._threads)
+        self._state = State(self._artifact.initial_state())
+        return code, {entry.name: Call(entry, code, self._state) for entry in entries}
 
     @property
     def _calls(self) -> dict[str, Call | GpuCall]:

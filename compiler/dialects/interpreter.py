@@ -118,11 +118,16 @@ class Interpreter:
 
 
 def interpret(model: models.Model, *args: Any, **kwargs: Any) -> Any:
-    """Call a model's first entry point as its compiled program would be called."""
+    """Call a model's first entry point as its compiled program would first be called."""
     function = models.entry_points(model.module)[0]
     signature = models.signature_of(function)
     formals = list(traversal.body(function).arguments)
     leaves = signature.bind(args, kwargs, len(formals))
+    for slot, formal in enumerate(formals):
+        if (initial := models.argument_initial(formal)) is not None:
+            leaves[slot] = model.weights[initial]
+        elif models.argument_state(formal) is not None:
+            leaves[slot] = np.zeros(formal.type.shape)
     arguments = [
         np.array(leaf, types.dtype_of(formal.type)) if types.is_tensor(formal.type) else leaf
         for leaf, formal in zip(leaves, formals, strict=True)

@@ -31,6 +31,8 @@ SIGNATURE = "tc.signature"
 ARGUMENT_NAME = "tc.name"
 STATE = "tc.state"
 """An argument or result attribute: the persistent tensor that it reads or replaces."""
+INITIAL = "tc.initial"
+"""An attribute of a state argument: the weight that the state starts as."""
 IMPLIED_CAST = "tc.implied"
 """An attribute of a float `tc.cast` that only rounds an op's result to fit its destination."""
 RECIPES = "recipes"
@@ -43,6 +45,14 @@ class Argument:
     dtype: DType
     shape: tuple[int | str, ...]
     """A string names a dynamic size."""
+
+
+@dataclasses.dataclass(frozen=True)
+class State:
+    """A tensor that persists between calls."""
+
+    name: str
+    initial: Array
 
 
 class Model:
@@ -68,8 +78,12 @@ class Model:
         arguments: Sequence[Argument],
         body: Callable[[Builder, list[ir.Value]], tuple[Sequence[ir.Value], Signature]],
         name: str = "main",
+        state: Sequence[State] = (),
     ) -> None:
-        """Add an entry point. `body` builds it, and returns its results and its signature."""
+        """Add an entry point. `body` builds it, and returns its results and its signature.
+
+        `state` comes last among the arguments, and its new content last among the results.
+        """
         dynamic = ir.ShapedType.get_dynamic_size()
         argument_types, attributes = [], []
         for argument in arguments:
@@ -83,12 +97,27 @@ class Model:
             if dynamic in sizes:
                 names = [size if isinstance(size, str) else "" for size in argument.shape]
                 attributes[-1][DIM_NAMES] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, names)))
+        for kept in state:
+            argument_types.append(mlir_type(TensorType(kept.initial.shape, kept.initial.dtype)))
+            attributes.append(self._state_attributes(kept))
         with ir.InsertionPoint(self.module.body):
             function = traversal.create_function(name, argument_types, attributes)
         with ir.InsertionPoint(traversal.body(function)):
             results, signature = body(Builder(), list(traversal.body(function).arguments))
         traversal.finish_function(function, results)
         set_signature(function, signature)
+        if state:
+            marks = [{}] * (len(results) - len(state))
+            marks += [{STATE: ir.StringAttr.get(kept.name)} for kept in state]
+            function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
+
+    def _state_attributes(self, state: State) -> dict[str, ir.Attribute]:
+        texts = {ARGUMENT_NAME: state.name, STATE: state.name}
+        # By its bits, since -0.0 is not how state starts.
+        if state.initial.view(f"u{state.initial.itemsize}").any():
+            texts[INITIAL] = f"initial:{state.name}"
+            self.weights[texts[INITIAL]] = state.initial
+        return {key: ir.StringAttr.get(text) for key, text in texts.items()}
 
     def __str__(self) -> str:
         with mlir_context():
@@ -144,6 +173,11 @@ def argument_name(argument: ir.Value) -> str:
 def argument_state(argument: ir.Value) -> str | None:
     state = traversal.argument_attribute(argument, STATE)
     return None if state is None else str(state.value)
+
+
+def argument_initial(argument: ir.Value) -> str | None:
+    initial = traversal.argument_attribute(argument, INITIAL)
+    return None if initial is None else str(initial.value)
 
 
 def result_states(function: ir.Operation) -> list[str | None]:

@@ -5,7 +5,7 @@ from mlir import ir
 from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
-from tensorc.dialects.model import ARGUMENT_NAME, STATE
+from tensorc.dialects.model import ARGUMENT_NAME, INITIAL, STATE
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
@@ -35,6 +35,10 @@ def _verify_attributes(function: ir.Operation) -> None:
                 texts += list(names) if isinstance(names, ir.ArrayAttr) else [None]
             if not all(isinstance(text, ir.StringAttr) for text in texts):
                 raise InvalidOp(f"{ARGUMENT_NAME} and {STATE} are strings; {DIM_NAMES} lists some")
+            if INITIAL in attributes:
+                is_state = key == "arg_attrs" and STATE in attributes
+                if not is_state or not isinstance(attributes[INITIAL], ir.StringAttr):
+                    raise InvalidOp(f"{INITIAL} names a weight, on an argument with {STATE}")
             if IS_SIZE in attributes and not traversal.is_private(function):
                 raise InvalidOp(f"only a kernel may take {IS_SIZE} on trust; use tc.assert")
 

@@ -19,12 +19,13 @@ MANIFEST = "tc.manifest"
 def lower_to_native(module: ir.Module, target: Target) -> None:
     sources = traversal.functions(module)
     tables = Tables(Launchers(module, target))
-    entry_points = []
+    functions, entry_points = model.entry_points(module), []
     with ir.InsertionPoint(module.body):
-        for number, function in enumerate(model.entry_points(module)):
+        for number, function in enumerate(functions):
             entry_points.append(_describe(function, f"tc_entry_{number}"))
             EntryLowering(function, entry_points[-1], tables, target).emit()
     _check_state(entry_points)
+    initial_state = _initial_state(functions, entry_points)
     for function in sources:
         function.erase()
     variant = dataclasses.replace(
@@ -35,7 +36,7 @@ def lower_to_native(module: ir.Module, target: Target) -> None:
         checks=list(tables.checks),
         slot_count=tables.slot_count,
     )
-    manifest = Manifest(entry_points, [variant], model.remarks(module))
+    manifest = Manifest(entry_points, [variant], model.remarks(module), initial_state)
     module.operation.attributes[MANIFEST] = ir.StringAttr.get(manifest.to_json())
 
 
@@ -68,6 +69,18 @@ def _describe(function: ir.Operation, symbol: str) -> EntryPoint:
     results = [spec(f"result{n}", x, state) for n, (x, state) in enumerate(returned)]
     name = traversal.symbol_name(function)
     return EntryPoint(name, symbol, arguments, results, model.signature_of(function))
+
+
+def _initial_state(functions: list[ir.Operation], entries: list[EntryPoint]) -> list[TensorSpec]:
+    found: dict[str | None, TensorSpec] = {}
+    for function, entry in zip(functions, entries, strict=True):
+        for argument, spec in zip(traversal.body(function).arguments, entry.arguments, strict=True):
+            if (weight := model.argument_initial(argument)) is None:
+                continue
+            first = found.setdefault(spec.state, dataclasses.replace(spec, name=weight))
+            if first.name != weight:
+                raise CompileError(f"state {spec.state!r} starts as {first.name!r} and {weight!r}")
+    return list(found.values())
 
 
 def _check_state(entry_points: list[EntryPoint]) -> None:

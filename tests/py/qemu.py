@@ -40,7 +40,8 @@ def install():
         manifest = program._artifact.manifest
         if [variant.target for variant in manifest.variants] != [TARGET]:
             return open_natively(program)
-        code, state = QemuCode(program._artifact, program._threads), State(manifest.entry_points)
+        code = QemuCode(program._artifact, program._threads)
+        state = program._state = State(program._artifact.initial_state())
         return code, {entry.name: Call(entry, code, state) for entry in manifest.entry_points}
 
     Program._open = open_anywhere

@@ -153,40 +153,8 @@ def test_harmless_writes_skip_the_second_trace(monkeypatch):
     check(forward, random(3, 3))
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(1))
-
-    def forward(self, x):
-        self.calls += 1
-        return x + self.calls
-
-
-class Replacer(Counter):
-    def forward(self, x):
-        self.calls = self.calls + 1
-        return x + self.calls
-
-
-class Remembering(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.previous = torch.zeros(3, 4)
-
-    def forward(self, x):
-        change, self.previous = x - self.previous, x
-        return change
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        *(nn.Dropout(), nn.BatchNorm1d(4), nn.TransformerEncoderLayer(4, 2, 8)),
-        *(Counter(), Replacer(), Remembering()),
-    ],
-)
-def test_training_mode_and_changing_state_are_refused(module):
+@pytest.mark.parametrize("module", [nn.Dropout(), nn.TransformerEncoderLayer(4, 2, 8)])
+def test_dropout_in_training_mode_is_refused(module):
     with pytest.raises(tc.CompileError, match=r"\.eval\(\)"):
         tc.trace(module, random(3, 4))
 

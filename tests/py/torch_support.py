@@ -74,9 +74,31 @@ def check(function, *args, also=(), **options):
 
 
 def relative_error(actual, expected):
-    expected = expected.detach().numpy().astype(np.float64)
+    expected = expected.detach().double().numpy()
     assert actual.shape == expected.shape
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def tensors_in(value, path="result"):
+    """By path, from containers and from objects such as a language model's cache."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return {path: value}
+    if isinstance(value, tuple | list):
+        value = dict(enumerate(value))
+    parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    found = [tensors_in(part, f"{path}.{key}") for key, part in parts.items()]
+    return {path: tensor for each in found for path, tensor in each.items()}
+
+
+def assert_close(actual, expected, limit=1e-4):
+    """A model's whole output, each tensor by its relative L2 error."""
+    actual, expected = tensors_in(actual), tensors_in(expected)
+    assert list(actual) == list(expected)
+    for path, value in expected.items():
+        if value.any():
+            assert relative_error(actual[path], value) < limit, path
+        else:
+            assert_same(actual[path], value, path)
 
 
 def padded_batch(batch, length, vocabulary):

@@ -1,19 +1,19 @@
 """Builds the entry point: weights, checks, the choice between graphs, and the signature."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.export.graph_signature import InputKind, OutputKind
 
 from tensorc.dialects import dims
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp, blaming
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.model import Model
+from tensorc.dialects.model import Model, State
 from tensorc.dialects.types import I64, Array
-from tensorc.frontends.torch import assumptions, graphs, scalars, sources, tensors
+from tensorc.frontends.torch import assumptions, graphs, scalars, sources, state, tensors
 from tensorc.frontends.torch.sources import Source, Variant
 from tensorc.runtime import trees
 from tensorc.runtime.signature import Signature
@@ -23,25 +23,32 @@ def build(source: Source) -> Model:
     model = Model()
 
     def body(b: Builder, arguments: list[Value]) -> tuple[list[Value], Signature]:
-        return _Entry(model, source, b, arguments).build()
+        return _Entry(model, source, changed, b, arguments).build()
 
     with source.location, blaming(source.location):
-        model.define(source.arguments, body)
+        changed = state.State([source.general, *source.special.values()])
+        kept = [State(x.name, tensors.to_array(x.tensor, x.name)) for x in changed.stored.values()]
+        model.define(source.arguments, body, state=kept)
     return model
 
 
 class _Entry:
-    def __init__(self, model: Model, source: Source, b: Builder, arguments: list[Value]) -> None:
-        self._model, self._source, self._b, self._arguments = model, source, b, arguments
+    def __init__(
+        self, model: Model, source: Source, changed: state.State, b: Builder, arguments: list[Value]
+    ) -> None:
+        count = len(source.arguments)
+        self._model, self._source, self._b, self._arguments = model, source, b, arguments[:count]
+        self._changed = changed
+        self._state = dict(zip(changed.stored, arguments[count:], strict=True))
         self._stored: dict[object, tuple[str, Array]] = {}
         # Tied weights take the first of their names.
-        state = reversed(source.general.program.state_dict.items())
-        self._names = {_memory(x): name for name, x in state if x.layout == torch.strided}
-        self._outputs = sorted(_slots(source.general.results))
+        named = reversed(source.general.program.state_dict.items())
+        self._names = {tensors.memory(x): name for name, x in named}
+        self._outputs = sorted(trees.slots_of(source.general.results))
         variants = [source.general, *source.special.values()]
         self._updated = sorted({slot for variant in variants for slot in _updates(variant)})
         self._sizes: dict[str, Dim] = {}
-        for argument, value in zip(source.arguments, arguments, strict=True):
+        for argument, value in zip(source.arguments, self._arguments, strict=True):
             self._sizes |= zip(map(str, argument.shape), b.shape(value), strict=True)
             if argument.dtype == I64 and not argument.shape:
                 self._sizes.setdefault(argument.name, b.dim(value))
@@ -76,7 +83,7 @@ class _Entry:
         def run(variant: Variant, ones: frozenset[str] = frozenset()) -> list[Value]:
             results = self._convert(variant, ones)
             wanted = [*shapes, *(b.shape(self._arguments[slot]) for slot in self._updated)]
-            return list(map(b.reshape, results, wanted))
+            return list(map(b.reshape, results, [*wanted, *map(b.shape, self._state.values())]))
 
         def branch(pending: Sequence[frozenset[str]]) -> list[Value]:
             if not pending:
@@ -125,17 +132,20 @@ class _Entry:
             x for x, s in zip(results, specs, strict=True) if s.kind == OutputKind.USER_OUTPUT
         ]
         written = {slot: results[position] for slot, position in _updates(variant).items()}
+        changed = {key: results[n] for key, n in self._changed.outputs(variant).items()}
         return [
             *(scalars.to_tensor(b, outputs[n]) for n in self._outputs),
             *(written.get(slot, self._arguments[slot]) for slot in self._updated),
+            *(changed.get(memory, value) for memory, value in self._state.items()),
         ]
 
     def _inputs(self, variant: Variant, ones: frozenset[str]) -> Iterator[Any]:
         b, program, slots = self._b, variant.program, iter(variant.slots)
         nodes = program.graph.find_nodes(op="placeholder")
+        stored = {found.node: found for found in state.stored_inputs(program)}
         for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
             if spec.kind != InputKind.USER_INPUT:
-                yield self._weight(program, spec) if node.users else None
+                yield self._held(stored[node]) if node.users else None
             elif (slot := next(slots)) is None:
                 yield node.meta.get("val")
             elif isinstance(node.meta["val"], torch.Tensor):
@@ -143,22 +153,19 @@ class _Entry:
             else:
                 yield b.dim(self._arguments[slot])
 
-    def _weight(self, program: ExportedProgram, spec: InputSpec) -> Value:
-        target = str(spec.target)
-        tensor = program.state_dict.get(target, program.constants.get(target))
-        if not isinstance(tensor, torch.Tensor):
-            raise InvalidOp(f"the graph takes a {spec.kind.name.lower()}, which is not supported")
-        array = tensors.to_array(tensor, tensors.own_name(target))
-        memory = _memory(tensor)
-        name = tensors.own_name(self._names.get(memory, target))
-        name, array = self._stored.setdefault(memory, (name, array))
-        if spec.kind == InputKind.CONSTANT_TENSOR:
+    def _held(self, found: state.Stored) -> Value | scalars.Complex:
+        if found.memory in self._state:
+            return self._state[found.memory]
+        if found.tensor.is_complex():
+            parts = {name: getattr(found.tensor, name) for name in ("real", "imag")}
+            named = (replace(found, target=f"{found.target}.{n}", tensor=x) for n, x in parts.items())
+            return scalars.Complex(*map(self._held, named))
+        array = tensors.to_array(found.tensor, found.name)
+        name = tensors.own_name(self._names.get(found.memory, found.target))
+        name, array = self._stored.setdefault(found.memory, (name, array))
+        if found.kind == InputKind.CONSTANT_TENSOR:
             return self._model.tensor(self._b, array, name)
         return self._model.weight(self._b, array, name)
-
-
-def _memory(tensor: torch.Tensor) -> object:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _updates(variant: Variant) -> dict[int, int]:
@@ -169,13 +176,6 @@ def _updates(variant: Variant) -> dict[int, int]:
     return {
         slots[spec.target]: n for n, spec in specs if spec.kind == OutputKind.USER_INPUT_MUTATION
     }
-
-
-def _slots(tree: trees.Tree) -> Iterator[int]:
-    if "slot" in tree:
-        yield tree["slot"]
-    for item in tree.get("items", ()):
-        yield from _slots(item)
 
 
 def _renumbered(tree: trees.Tree, slots: list[int]) -> trees.Tree:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
 from tensorc.dialects.builder import Builder
@@ -21,11 +20,12 @@ from tensorc.dialects.diagnostics import CompileError, LocatedError, blaming
 from tensorc.frontends.examples import Examples, Leaf, Request
 from tensorc.frontends.torch import (
     assumptions,
-    limits,
     locations,
+    ops_recurrent,
     results,
     rewriting,
     sources,
+    state,
     tensors,
 )
 from tensorc.frontends.torch.sources import Source, Variant
@@ -135,11 +135,11 @@ class _Exporter:
             dynamic_shapes.append(dict.fromkeys(axes, torch.export.Dim.AUTO))
             names |= {f"L['leaves'][{slot}].size()[{axis}]": str(shape[axis]) for axis in axes}
         described: list[trees.Tree] = []
-        replaced: set[str] = set()
+        assigned: dict[str, int | None] = {}
 
         def run(values: list[Any]) -> list[Any]:
             locations.record_helper_frames()
-            before = _state(self._module)
+            before = state.attributes(self._module)
             args, kwargs = self._examples.substitute(list(map(_as_given, leaves, values)))
             outputs: list[Any] = []
 
@@ -147,15 +147,17 @@ class _Exporter:
                 outputs.append(output)
                 return results.leaf_tree(output, len(outputs) - 1)
 
-            described.append(results.describe(self._module(*args, **kwargs), collect))
-            after = _state(self._module)
-            replaced.update(name for name, x in before.items() if after.get(name) is not x)
+            with ops_recurrent.kept_whole(self._module):
+                described.append(results.describe(self._module(*args, **kwargs), collect))
+            for name, new in state.assigned(before, state.attributes(self._module)).items():
+                assigned[name] = None if new is None else collect(new)["slot"]
             return outputs
 
         with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
             # On a failure, export prints the graph so far.
             quiet = contextlib.redirect_stderr(io.StringIO())
-            with rewriting.reporting("torch.export failed", _advice(leaves)), quiet:
+            reporting = rewriting.reporting("torch.export failed", _advice(leaves))
+            with reporting, quiet, state.restoring(self._module):
                 program = torch.export.export(
                     _Flat(self._module, run),
                     (inputs,),
@@ -163,31 +165,13 @@ class _Exporter:
                     strict=False,
                 )
             variant = sources.make_variant(program, names, [*range(len(leaves))], described[-1])
-        _refuse_replaced_state(program, replaced)
         for name, size in self._exported_sizes(variant):
             if name not in fixed and not getattr(expression(size), "free_symbols", None):
                 raise CompileError(
                     f"{name!r} cannot be dynamic: the module fixes it at {sizes[name]}, as int(), "
                     "len() or a Python loop over that axis does; remove it from dynamic="
                 )
-        return variant
-
-
-def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return {
-        f"{path}.{name}": value
-        for path, part in module.named_modules(prefix=WRAPPED)
-        for name, value in {**vars(part), **part._parameters, **part._buffers}.items()
-        if isinstance(value, torch.Tensor)
-    }
-
-
-def _refuse_replaced_state(program: ExportedProgram, replaced: Collection[str]) -> None:
-    """Export forgets `self.total = self.total + x`, which the next call would see."""
-    nodes = program.graph.find_nodes(op="placeholder")
-    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
-        if spec.target in replaced and node.users:
-            raise limits.changed_state(str(spec.target), next(iter(node.users)))
+        return dataclasses.replace(variant, assigned=assigned)
 
 
 def _as_given(leaf: Leaf, tensor: torch.Tensor) -> Any:
@@ -201,7 +185,8 @@ def _advice(leaves: list[Leaf]) -> str:
 
 
 def _interface(variant: Variant) -> object:
-    outputs = sources.user_outputs(variant.program)
+    examples = sources.user_outputs(variant.program)
+    outputs = [examples[slot] for slot in trees.slots_of(variant.results)]
     kinds = [
         (x.dtype, x.ndim) if isinstance(x, torch.Tensor) else results.number_type(x)
         for x in outputs

@@ -4,27 +4,41 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mlir import ir
-from torch._ops import OpOverload
-from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Node
 
 from tensorc.dialects.diagnostics import CompileError, LocatedError, describe_location
-from tensorc.frontends.torch import calls, graphs, locations, tensors
+from tensorc.frontends.torch import calls, custom, graphs, locations, ops_complex
+from tensorc.frontends.torch.scalars import NO_COMPLEX
 
-_ONE_MASK = "a mask alone takes one value; use torch.where, masked_scatter or integer indices"
-_BY_SORT = "write it with sort or topk"
-_DATA_SIZED = "the size of its result depends on the data; keep the size and use torch.where"
+_ONE_MASK = "a mask must be the only tensor index; combine masks with &, or use torch.where"
+_DATA_SIZED = (
+    "the size of its result depends on the data; "
+    "keep the size and mask instead, as in torch.where(mask, x, 0)"
+)
 _NO_RANDOM = "compiled programs draw no random numbers; pass them as an input"
+_NO_GRADIENTS = "compiled programs are for inference; compute gradients outside the module"
+_NO_STORAGE = "it reads or changes a tensor's storage; use shapes, reshape and slices"
 _OTHERWISE = "write it with other ops, or compute it outside the module"
 
 _HINTS = {
-    **dict.fromkeys(["kthvalue", "median"], _BY_SORT),
-    **dict.fromkeys(["nonzero", "masked_select", "unique"], _DATA_SIZED),
-    **dict.fromkeys(["rand", "bernoulli", "normal", "uniform", "multinomial"], _NO_RANDOM),
+    **dict.fromkeys(["unique", "bincount"], _DATA_SIZED),
+    **dict.fromkeys(["cauchy", "exponential", "geometric", "normal", "uniform"], _NO_RANDOM),
+    **dict.fromkeys(["stride", "storage_offset", "is_contiguous", "resize"], _NO_STORAGE),
+    "backward": _NO_GRADIENTS,
 }
-"""By a word in the op's name."""
+"""By a word in the op's name, where its tags do not tell."""
+
+
+def reason_against(op: Any) -> str | None:
+    """Why an op without a converter has none, unless it is only that none has been written."""
+    tags = getattr(op, "tags", ())
+    if torch.Tag.nondeterministic_seeded in tags:
+        return _NO_RANDOM
+    if torch.Tag.dynamic_output_shape in tags:
+        return _DATA_SIZED
+    is_aten = getattr(op, "namespace", None) == "aten"
+    return next((hint for word, hint in _HINTS.items() if is_aten and word in str(op)), None)
 
 
 def refuse_unsupported(nodes: Sequence[Node]) -> None:
@@ -39,11 +53,22 @@ def refuse_unsupported(nodes: Sequence[Node]) -> None:
 
 def _obstacle(node: Node) -> str | None:
     op: Any = node.target
+    if getattr(op, "__name__", "").startswith("auto_functionalized"):
+        op = node.args[0]
+    if custom.is_custom(op):
+        return f"{op} is a custom op; write it with other ops under tensorc.register_decomposition"
     name = str(op if isinstance(op, OpOverload) else getattr(op, "__name__", op))
     if not graphs.is_supported(op):
-        hint = next((hint for word, hint in _HINTS.items() if word in name), _OTHERWISE)
-        return f"{name} is not supported: {hint}"
-    given = calls.named_arguments(node) if isinstance(op, OpOverload) else {}
+        return f"{name} is not supported: {reason_against(op) or _OTHERWISE}"
+    found = calls.find_converter(op) if isinstance(op, OpOverload) else None
+    if found is None:
+        is_nested = isinstance(op, HigherOrderOperator) and "wrap" not in name
+        return f"{name}: {NO_COMPLEX}" if is_nested and ops_complex.involves(node) else None
+    if ops_complex.adapt(node, found[0]) is None:
+        return f"{name}: {NO_COMPLEX}"
+    given = calls.named_arguments(node)
+    if op is torch.ops.aten.repeat_interleave.Tensor and given["output_size"] is None:
+        return f"{name} needs output_size: without it, {_DATA_SIZED}"
     if not isinstance(given.get("indices"), Sequence):
         return None
     indices = {n: x.meta["val"] for n, x in enumerate(given["indices"]) if x is not None}
@@ -52,12 +77,7 @@ def _obstacle(node: Node) -> str | None:
         return None
     if "values" not in given:
         return f"{name} by a mask is not supported: {_DATA_SIZED}"
-    if len(indices) == len(masks) == 1:
-        untouched = given["x"].meta["val"].ndim - masks[0] - indices[masks[0]].ndim
-        shape = given["values"].meta["val"].shape
-        if all(isinstance(n, int) and n == 1 for n in shape[: max(len(shape) - untouched, 0)]):
-            return None
-    return f"{name} is not supported in this form: {_ONE_MASK}"
+    return None if len(indices) == 1 else f"{name} is not supported in this form: {_ONE_MASK}"
 
 
 def refuse_modes(nodes: Sequence[Node]) -> None:
@@ -66,9 +86,9 @@ def refuse_modes(nodes: Sequence[Node]) -> None:
         if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
             continue
         name, given = calls.op_name(node.target), calls.named_arguments(node)
-        trains = given.get("train") or given.get("training") or given.get("use_input_stats")
+        trains = given.get("train") or given.get("training")
         drops = given.get("dropout_p") or (trains and (given.get("p") or given.get("dropout")))
-        if drops or (trains and given.get("running_mean") is not None):
+        if drops:
             reason = f"{name} is in training mode; call .eval() on the module first"
             raise LocatedError(locations.of_node(node), reason)
         # Eager blends integers in fixed point, which the decomposition does not reproduce.
@@ -76,18 +96,3 @@ def refuse_modes(nodes: Sequence[Node]) -> None:
         if blends and not node.meta["val"].is_floating_point():
             reason = f"{name} of integers is not supported; cast the image to a float"
             raise LocatedError(locations.of_node(node), reason)
-
-
-def refuse_changed_state(program: ExportedProgram) -> None:
-    results: Any = program.graph.output_node().args[0]
-    for spec, node in zip(program.graph_signature.output_specs, results, strict=True):
-        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
-            raise changed_state(str(spec.target or spec.kind.name), node)
-
-
-def changed_state(target: str, node: object) -> CompileError:
-    return LocatedError(
-        locations.of_node(node) if isinstance(node, Node) else ir.Location.current,
-        f"the module changes {tensors.own_name(target)}, but a program's weights are constant; "
-        "call .eval() first, or pass the state as an input",
-    )

@@ -5,13 +5,11 @@ something else still reads the same memory: an earlier view, or the caller. Only
 functionalised, which means tracing it a second time.
 """
 
-import copy
 from typing import Any
 
 import torch
 from torch import _C
 from torch._ops import OpOverload
-from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from tensorc.frontends.torch import calls
@@ -30,6 +28,8 @@ def has_visible_writes(graph: Graph) -> bool:
     position = {node: n for n, node in enumerate(graph.nodes)}
     sharing: dict[Node, set[Node]] = {}
     for node in graph.nodes:
+        if updates_statistics(node):
+            return True
         for target in _written(node):
             if target is not node.args[0] or any(
                 alias.op == "placeholder"
@@ -40,6 +40,13 @@ def has_visible_writes(graph: Graph) -> bool:
         group = {node}.union(*(sharing[source] for source in _may_alias(node)))
         sharing.update(dict.fromkeys(group, group))
     return False
+
+
+def updates_statistics(node: Node) -> bool:
+    """Whether `node` is a norm that writes to its running statistics, which its schema hides."""
+    given = calls.named_arguments(node) if isinstance(node.target, OpOverload) else {}
+    trains = given.get("training") or given.get("use_input_stats")
+    return bool(trains) and given.get("running_mean") is not None
 
 
 def _written(node: Node) -> list[Any]:
@@ -63,11 +70,9 @@ def hides_aliases(op: Any) -> bool:
     return bool(op.has_kernel_for_dispatch_key(_C.DispatchKey.CompositeImplicitAutograd))
 
 
-def with_dropout_as_alias(program: ExportedProgram) -> ExportedProgram:
+def make_dropout_an_alias(root: GraphModule) -> None:
     """An idle dropout returns its input, but functionalisation would take it for a copy."""
-    program = copy.copy(program)
-    program._graph_module = copy.deepcopy(program.graph_module)
-    for module in program.graph_module.modules():
+    for module in root.modules():
         if not isinstance(module, GraphModule):
             continue
         for node in module.graph.nodes:
@@ -78,7 +83,6 @@ def with_dropout_as_alias(program: ExportedProgram) -> ExportedProgram:
                     {},
                 )
         module.recompile()
-    return program
 
 
 def _may_alias(node: Node) -> list[Node]:

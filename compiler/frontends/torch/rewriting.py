@@ -4,6 +4,7 @@ PyTorch's rewrite traces the whole graph again, so it runs only for a graph that
 """
 
 import contextlib
+import copy
 import logging
 import warnings
 from collections.abc import Iterator
@@ -15,10 +16,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from tensorc.dialects.diagnostics import CompileError, LocatedError
-from tensorc.frontends.torch import graphs, limits, locations, mutation
-
-_DECOMPOSED_CORE_OPS = ("upsample_nearest2d", "upsample_bilinear2d", "grid_sampler_2d")
-"""Export keeps these whole, though PyTorch can decompose them."""
+from tensorc.frontends.torch import custom, graphs, limits, locations, mutation, tensors
 
 
 @contextlib.contextmanager
@@ -47,14 +45,32 @@ def reporting(what: str, advice: str = "") -> Iterator[None]:
 
 def prepare(program: ExportedProgram) -> ExportedProgram:
     limits.refuse_modes(all_calls(program))
+    expands = any(map(custom.is_registered, all_calls(program)))
     writes = any(mutation.has_visible_writes(module.graph) for module in _modules(program))
     if writes or not all(graphs.is_supported(node.target) for node in all_calls(program)):
-        with reporting("PyTorch cannot rewrite the graph"):
-            program = mutation.with_dropout_as_alias(program) if writes else program
-            program = program.run_decompositions(_decompositions(writes))
+        with reporting("PyTorch cannot rewrite the graph", _advice(program) if writes else ""):
+            if writes or expands:
+                program = copy.copy(program)
+                program._graph_module = copy.deepcopy(program.graph_module)
+                mutation.make_dropout_an_alias(program.graph_module)
+                custom.expand(program.graph_module)
+            program = program.run_decompositions(
+                decompositions(all_calls(program), writes or expands)
+            )
     limits.refuse_unsupported(all_calls(program))
-    limits.refuse_changed_state(program)
     return program
+
+
+def _advice(program: ExportedProgram) -> str:
+    """Functionalisation fails obscurely on a write to a tensor that another one overlaps."""
+    owners: dict[int, str] = {}
+    for name, tensor in program.named_buffers():
+        if tensor.layout == torch.strided and tensor.numel():
+            first = owners.setdefault(tensor.untyped_storage().data_ptr(), name)
+            if first != name:
+                pair = " and ".join(map(tensors.own_name, (first, name)))
+                return f". {pair} share memory; if forward writes to one, make it a clone"
+    return ""
 
 
 def all_calls(program: ExportedProgram) -> list[Node]:
@@ -67,11 +83,16 @@ def _modules(program: ExportedProgram) -> list[GraphModule]:
     return [module for module in program.graph_module.modules() if isinstance(module, GraphModule)]
 
 
-def _decompositions(writes: bool) -> dict[Any, Any]:
+def decompositions(nodes: list[Node], writes: bool) -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
-    table |= get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED_CORE_OPS])
+    # The converters of norms leave running statistics alone.
+    opened = {node.target for node in nodes if mutation.updates_statistics(node)}
+    if opened:
+        opened.add(torch.ops.aten.batch_norm.default)
+        table |= get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
+    table |= custom.DECOMPOSITIONS
     return {
         op: rule
         for op, rule in table.items()
-        if not graphs.is_supported(op) or (writes and mutation.hides_aliases(op))
+        if op in opened or not graphs.is_supported(op) or (writes and mutation.hides_aliases(op))
     }

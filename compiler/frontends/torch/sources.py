@@ -33,6 +33,8 @@ class Variant:
     """For each of the graph's user inputs, the argument that feeds it; None if it is a constant."""
     results: trees.Tree
     """Its slots count the graph's user outputs."""
+    assigned: Mapping[str, int | None] = field(default_factory=dict)
+    """Attributes that `forward` assigns to, with the user output that each gets, if a tensor."""
 
 
 @dataclass(frozen=True)
