@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.types import F64, I64
@@ -31,6 +33,19 @@ POWERS: dict[float, Callable[[Builder, Value], Value]] = {
 def power(b: Builder, x: Value, exponent: float) -> Value:
     """`x ** exponent`. Halves are square roots, which differ from `tc.pow` at -0 and -inf."""
     return POWERS[exponent](b, x) if exponent in POWERS else b.apply("pow", x, exponent)
+
+
+def next_after(b: Builder, x: Value, y: Value) -> Value:
+    """The float of this dtype that is next to `x`, on the side of `y`."""
+    dtype = b.dtype(x)
+    integer = np.dtype(f"i{dtype.itemsize}")
+    # Floats of one sign are in the order of their bits.
+    is_outwards = b.apply("eq", b.apply("lt", x, y), b.apply("lt", 0, x))
+    step = b.select(is_outwards, b.constant(1, integer), -1)
+    from_zero = b.select(b.apply("lt", y, 0), b.constant(np.iinfo(integer).min + 1, integer), 1)
+    bits = b.select(b.apply("eq", x, 0), from_zero, b.add(b.bitcast(x, integer), step))
+    differ = b.apply("or", b.apply("lt", x, y), b.apply("lt", y, x))
+    return b.select(differ, b.bitcast(bits, dtype), b.select(composites.is_nan(b, x), x, y))
 
 
 def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -136,6 +151,11 @@ def _logaddexp(b: Builder, x: Value, y: Value) -> Value:
     return b.add(b.apply("max", x, y), b.apply("log1p", b.apply("exp", gap)))
 
 
+def _logaddexp2(b: Builder, x: Value, y: Value) -> Value:
+    gap = b.select(b.apply("eq", x, y), 0, b.apply("neg", b.apply("abs", b.sub(x, y))))
+    return b.add(b.apply("max", x, y), b.div(b.apply("log1p", b.apply("pow", 2, gap)), math.log(2)))
+
+
 def _heaviside(b: Builder, x: Value, at_zero: Value) -> Value:
     step = b.select(composites.is_nan(b, x), x, b.cast(b.apply("lt", 0, x), b.dtype(x)))
     return b.select(b.apply("eq", x, 0), at_zero, step)
@@ -158,6 +178,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "hypot": in_float64(_hypot),
     "cbrt": in_float64(_cbrt),
     "logaddexp": _logaddexp,
+    "logaddexp2": _logaddexp2,
     "heaviside": _heaviside,
     **dict.fromkeys(["deg2rad", "radians"], lambda b, x: b.mul(x, math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda b, x: b.mul(x, 180 / math.pi)),

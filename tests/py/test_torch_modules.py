@@ -258,16 +258,16 @@ def test_a_damaged_file_is_a_compile_error(tmp_path):
 
 def test_unsupported_ops_are_listed_together():
     def forward(x, i):
-        middle = x.median()
-        counted = x.histc(3)
-        placed = x.index_put((i >= 0,), x)
-        return middle + counted + placed + torch.rand(3)
+        gamma = x.igamma(x)
+        airy = torch.special.airy_ai(x)
+        picked = x[i >= 0].sum()
+        return gamma + airy + picked + torch.rand(3)
 
     with pytest.raises(tc.CompileError) as caught:
         tc.trace(as_module(forward), random(3), torch.arange(3))
     lines = str(caught.value).splitlines()
     for offset, (line, op) in enumerate(
-        zip(lines, ["median", "histc", "index_put", "rand"], strict=True), 1
+        zip(lines, ["igamma", "special_airy", "index", "rand"], strict=True), 1
     ):
         assert line.startswith(line_of(forward, offset)) and f"aten.{op}" in line
 
@@ -280,8 +280,8 @@ def multiplies_wrongly(x):
     return x @ x[:2]
 
 
-def assigns_many_by_mask(x):
-    return x.index_put((x == x,), x)
+def assigns_by_two_masks(x):
+    return x.outer(x).index_put((x == x, x == x), x)
 
 
 def indexes_by_mask(x):
@@ -293,7 +293,7 @@ def blends_bytes(x):
 
 
 def goes_complex(x):
-    return x * 1j
+    return (x * 1j).log()
 
 
 @pytest.mark.parametrize(
@@ -301,7 +301,7 @@ def goes_complex(x):
     [
         (branches_on_data, "torch.cond"),
         (multiplies_wrongly, "torch.export failed"),
-        (assigns_many_by_mask, "masked_scatter"),
+        (assigns_by_two_masks, "only tensor index"),
         (indexes_by_mask, "depends on the data"),
         (blends_bytes, "of integers"),
         (goes_complex, "complex"),

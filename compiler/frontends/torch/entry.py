@@ -157,9 +157,9 @@ class _Entry:
         if found.memory in self._state:
             return self._state[found.memory]
         if found.tensor.is_complex():
-            parts = {name: getattr(found.tensor, name) for name in ("real", "imag")}
-            named = (replace(found, target=f"{found.target}.{n}", tensor=x) for n, x in parts.items())
-            return scalars.Complex(*map(self._held, named))
+            real = replace(found, target=f"{found.target}.real", tensor=found.tensor.real)
+            imag = replace(found, target=f"{found.target}.imag", tensor=found.tensor.imag)
+            return scalars.Complex(self._held(real), self._held(imag))
         array = tensors.to_array(found.tensor, found.name)
         name = tensors.own_name(self._names.get(found.memory, found.target))
         name, array = self._stored.setdefault(found.memory, (name, array))

@@ -19,13 +19,21 @@ from tensorc.frontends.torch import (  # noqa: F401 - importing ops_* fills the 
     control_flow,
     locations,
     ops_activations,
+    ops_complex,
     ops_creation,
+    ops_embeddings,
     ops_indexing,
     ops_layers,
+    ops_matrices,
     ops_movement,
+    ops_ordering,
     ops_pointwise,
+    ops_recurrent,
     ops_reductions,
+    ops_resampling,
     ops_scattering,
+    ops_special,
+    ops_strided,
     ops_windows,
     scalars,
     tensors,
@@ -58,7 +66,10 @@ def convert(b: Builder, outer: Symbols, module: GraphModule, *inputs: Any) -> li
     for node in module.graph.nodes:
         if node.op == "get_attr":
             inner = operator.attrgetter(node.target)(module)
-            values[node] = functools.partial(convert, b, symbols, inner)
+            if isinstance(inner, torch.Tensor):
+                values[node] = b.constant(tensors.to_array(inner, node.name))
+            else:
+                values[node] = functools.partial(convert, b, symbols, inner)
         elif node.op == "call_function":
             with locations.of_node(node) as location, blaming(location):
                 call = Call(b, node, symbols)
@@ -73,8 +84,9 @@ def _convert_call(call: Call, values: dict[Node, Any]) -> Any:
         found = calls.find_converter(target)
         assert found is not None
         converter, names = found
-        given = calls.named_arguments(call.node)
-        return converter(call, **{name: map_arg(given[name], values.get) for name in names})
+        adapted, given = ops_complex.adapt(call.node, converter), calls.named_arguments(call.node)
+        assert adapted is not None
+        return adapted(call, **{name: map_arg(given[name], values.get) for name in names})
     args: Any = map_arg(call.node.args, values.get)
     if isinstance(target, HigherOrderOperator):
         return control_flow.CONVERTERS[target.__name__](call, *args)
@@ -98,6 +110,9 @@ def _settle(call: Call, result: Any, example: Any) -> Any:
     if isinstance(result, tuple | list):
         examples = example if isinstance(example, tuple | list) else [example] * len(result)
         return [_settle(call, *pair) for pair in zip(result, examples, strict=True)]
+    if isinstance(result, scalars.Complex):
+        real, imag = (_settle(call, part, example) for part in (result.real, result.imag))
+        return scalars.Complex(real, imag) if example.is_complex() else real
     if not isinstance(result, ir.Value):
         if isinstance(example, torch.SymInt):
             call.symbols.learn(example, result)
@@ -109,4 +124,4 @@ def _settle(call: Call, result: Any, example: Any) -> Any:
     if b.rank(result) != example.ndim:
         raise InvalidOp(f"{call.node.target} gave {b.type(result)}, not rank {example.ndim}")
     shape = list(map(call.inferred_size, b.shape(result), example.shape))
-    return b.cast(b.reshape(result, shape), tensors.dtype_of(example.dtype))
+    return b.cast(b.reshape(result, shape), tensors.dtype_of(example.dtype.to_real()))

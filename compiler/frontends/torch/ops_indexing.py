@@ -33,6 +33,11 @@ def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     return composites.take(b, x, list(given.values()), first)
 
 
+@converts("take")
+def _take(c: Call, x: Value, index: Value) -> Value:
+    return composites.take(c.b, c.b.reshape(x, [c.b.type(x).size]), [index])
+
+
 @converts("gather")
 def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
     b, axis = c.b, c.axis(x, dim)

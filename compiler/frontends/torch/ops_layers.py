@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
+from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import BOOL, F32
@@ -44,6 +45,33 @@ def _addmm(c: Call, x: Value, mat1: Value, mat2: Value, beta: Operand, alpha: Op
 @converts("baddbmm")
 def _baddbmm(c: Call, x: Value, batch1: Value, batch2: Value, beta: float, alpha: float) -> Value:
     return _addmm(c, x, batch1, batch2, beta, alpha)
+
+
+@converts("addmv")
+def _addmv(c: Call, x: Value, mat: Value, vec: Value, beta: Operand, alpha: Operand) -> Value:
+    return _addmm(c, x, mat, vec, beta, alpha)
+
+
+@converts("addbmm")
+def _addbmm(c: Call, x: Value, batch1: Value, batch2: Value, beta: float, alpha: float) -> Value:
+    b = c.b
+
+    def add_product(n: Dim, totals: list[Value]) -> list[Value]:
+        left, right = (b.reshape(b.narrow(y, 0, n, 1), b.shape(y)[1:]) for y in (batch1, batch2))
+        product = composites.matmul(b, c.widened(left), c.widened(right))
+        return [b.add(totals[0], b.mul(product, c.widened(alpha)))]
+
+    start = c.widened(0) if beta == 0 else b.mul(c.widened(x), c.widened(beta))
+    start, count = b.broadcast(start, (b.shape(batch1)[1], b.shape(batch2)[2])), b.shape(batch1)[0]
+    return start if count == 0 else b.for_loop(0, count, 1, [start], add_product)[0]
+
+
+@converts("bilinear")
+def _bilinear(c: Call, input1: Value, input2: Value, weight: Value, bias: Value | None) -> Value:
+    b, rows = c.b, LABELS[26 : 25 + c.b.rank(input1)]
+    half = b.contract(c.widened(input1), c.widened(weight), f"{rows}i,nij->{rows}nj")
+    result = b.contract(half, c.widened(input2), f"{rows}nj,{rows}j->{rows}n")
+    return result if bias is None else b.add(result, c.widened(bias))
 
 
 def _last_axes(b: Builder, x: Value, count: int) -> range:
@@ -177,6 +205,24 @@ def _batch_norm_by_batch(
     statistics = _statistics(b, x, [0, *range(2, b.rank(x))], eps)
     normal = _batch_norm(c, x, weight, bias, None, None, eps)
     return [normal, *(b.reshape(value, b.shape(x)[1:2]) for value in statistics)]
+
+
+@converts("native_batch_norm", "_native_batch_norm_legit.default")
+def _native_batch_norm(
+    c: Call,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_var: Value | None,
+    training: bool,
+    eps: float,
+) -> list[Value]:
+    if running_mean is None or running_var is None:
+        return _batch_norm_by_batch(c, x, weight, bias, training, eps)
+    if training:
+        raise InvalidOp("this batch norm updates its statistics; call .eval() on the module first")
+    return _batch_norm_inference(c, x, weight, bias, running_mean, running_var, eps)
 
 
 @converts("instance_norm")

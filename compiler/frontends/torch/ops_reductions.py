@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tensorc.dialects import composites
+from tensorc.dialects import composites, elementary, ordering
 from tensorc.dialects.builder import Value
-from tensorc.dialects.elementary import power
 from tensorc.dialects.types import BOOL, F32, F64, I64
 from tensorc.frontends.torch.calls import Call, converts
 
@@ -100,6 +99,14 @@ def _logsumexp(c: Call, x: Value, dim: Axes, keepdim: bool) -> Value:
     return b.add(b.apply("log", total), b.reshape(peak, b.shape(total)))
 
 
+@converts("logcumsumexp", "_logcumsumexp")
+def _logcumsumexp(c: Call, x: Value, dim: int) -> Value:
+    if not c.b.rank(x):
+        return x
+    combine = elementary.FUNCTIONS["logaddexp"]
+    return ordering.scan_by_doubling(c.b, c.widened(x), c.axis(x, dim), combine)
+
+
 @converts("linalg_vector_norm")
 def vector_norm(c: Call, x: Value, ord: float, dim: Axes, keepdim: bool) -> Value:
     b, axes = c.b, c.axes(x, dim)
@@ -108,7 +115,8 @@ def vector_norm(c: Call, x: Value, ord: float, dim: Axes, keepdim: bool) -> Valu
         return b.reduce("max" if ord > 0 else "min", x, axes, keepdim)
     if ord == 0:
         return b.reduce("add", b.cast(b.apply("ne", x, 0), c.wide), axes, keepdim)
-    return power(b, b.reduce("add", power(b, x, ord), axes, keepdim), 1 / ord)
+    total = b.reduce("add", elementary.power(b, x, ord), axes, keepdim)
+    return elementary.power(b, total, 1 / ord)
 
 
 _truths("any", "max")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, scattering
+from tensorc.dialects import composites, dims, scattering
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
@@ -33,7 +33,7 @@ def _reduce_into(
     return scattering.reduce_at(b, x, parts, indices, axis, _COMBINERS[reduce], include_self)
 
 
-def _with_an_axis(b: Builder, x: Value) -> Value:
+def with_an_axis(b: Builder, x: Value) -> Value:
     return b.reshape(x, b.shape(x) or [1])
 
 
@@ -42,7 +42,7 @@ def _index_reduce(
     c: Call, x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool = True
 ) -> Value:
     b, axis = c.b, c.axis(x, dim)
-    target, source, index = (_with_an_axis(b, value) for value in (x, c.tensor(source), index))
+    target, source, index = (with_an_axis(b, value) for value in (x, c.tensor(source), index))
     b.require_equal(b.shape(index)[0], b.shape(source)[axis], "{} indices cannot place {} slices")
     index = composites.checked_index(b, index, b.shape(target)[axis], wrap=False)
     return b.reshape(
@@ -62,7 +62,7 @@ def _index_copy(c: Call, x: Value, dim: int, index: Value, source: Value) -> Val
 
 @converts("index_fill")
 def _index_fill(c: Call, x: Value, dim: int, index: Value, value: Operand) -> Value:
-    b, axis, target = c.b, c.axis(x, dim), _with_an_axis(c.b, x)
+    b, axis, target = c.b, c.axis(x, dim), with_an_axis(c.b, x)
     index = composites.checked_index(b, index, b.shape(target)[axis])
     return b.reshape(b.scatter(target, c.tensor(value), [index], axis), b.shape(x))
 
@@ -81,7 +81,7 @@ def _scatter(
     b, axis = c.b, c.axis(x, dim)
     if 0 in b.shape(index):
         return x
-    target, index = _with_an_axis(b, x), _with_an_axis(b, index)
+    target, index = with_an_axis(b, x), with_an_axis(b, index)
     shape, parts = b.shape(index), c.tensor(value if src is None else src)
     limits = [(n, size) for n, size in enumerate(b.shape(target)) if n != axis]
     for n, size in limits + ([] if src is None else list(enumerate(b.shape(parts) or [1]))):
@@ -127,15 +127,32 @@ def _index_put(
 def _put_through_mask(
     c: Call, x: Value, mask: Value, axis: int, values: Value, accumulate: bool
 ) -> Value:
-    """One value through one mask. `limits` has refused the other forms."""
-    b, shape = c.b, c.b.shape(values)
-    untouched = b.rank(x) - axis - b.rank(mask)
-    mask = b.reshape(c.tensor(mask, BOOL), (*b.shape(mask), *[1] * untouched))
-    values = b.reshape(values, shape[max(len(shape) - untouched, 0) :])
+    """A write through one mask. `limits` has refused a mask beside other indices."""
+    b, shape, end = c.b, c.b.shape(x), axis + c.b.rank(mask)
+    mask, after = c.tensor(mask, BOOL), shape[end:]
+    for given, size in zip(b.shape(mask), shape[axis:end], strict=True):
+        b.require_equal(given, size, "a mask of size {} cannot index an axis of size {}")
+    rank = axis + 1 + len(after)
+    values = b.reshape(values, ((1,) * rank + b.shape(values))[-rank:])
+    sizes = b.shape(values)
+    # Without any value, there must still be one to read where the mask is false.
+    spare = [dims.maximum(1 - size, 0) if n == axis else 0 for n, size in enumerate(sizes)]
+    values = b.pad(values, [0] * rank, spare)
+    if sizes[axis] in (0, 1):
+        values = b.reshape(values, (*sizes[:axis], *[1] * b.rank(mask), *sizes[axis + 1 :]))
+    else:
+        # Where the mask is false, or there turns out to be one value, the gather clamps.
+        ranks = b.sub(b.scan("add", b.cast(flat(b, mask), I64), 0), 1)
+        values = b.gather(values, [b.reshape(ranks, b.shape(mask))], axis)
+    if sizes[axis] != 1:
+        count, given = b.reduce("add", b.cast(flat(b, mask), I64), [0]), b.from_dim(sizes[axis])
+        fits = b.apply("or", b.apply("eq", given, count), b.apply("eq", given, 1))
+        b.require(fits, "a mask selects {} places for {} values", b.dim(count), sizes[axis])
+    mask, values = b.reshape(mask, (*b.shape(mask), *[1] * len(after))), b.broadcast(values, shape)
     return b.select(mask, b.add(x, values) if accumulate else values, x)
 
 
-def _flat(b: Builder, x: Value) -> Value:
+def flat(b: Builder, x: Value) -> Value:
     return b.reshape(x, [b.type(x).size])
 
 
@@ -143,7 +160,7 @@ def _flat(b: Builder, x: Value) -> Value:
 def _put(c: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     b = c.b
     b.require_equal(b.type(index).size, b.type(source).size, "{} indices cannot place {} elements")
-    result = _index_put(c, _flat(b, x), [_flat(b, index)], _flat(b, source), accumulate)
+    result = _index_put(c, flat(b, x), [flat(b, index)], flat(b, source), accumulate)
     return b.reshape(result, b.shape(x))
 
 
@@ -151,17 +168,17 @@ def _put(c: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Va
 def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
     b, size = c.b, c.b.type(source).size
     x, mask = b.broadcast_together([x, mask])
-    ones = b.cast(_flat(b, mask), I64)
+    ones = b.cast(flat(b, mask), I64)
     count = b.dim(b.reduce("add", ones, [0]))
     b.require_nonnegative(size - count, "a mask takes {} elements from a source of {}", count, size)
     # With one in front, an empty source too has an element to read where the mask is false.
-    taken = b.gather(b.pad(_flat(b, source), [1], [0]), [b.scan("add", ones, 0)])
+    taken = b.gather(b.pad(flat(b, source), [1], [0]), [b.scan("add", ones, 0)])
     return b.select(mask, b.reshape(taken, b.shape(x)), x)
 
 
 @converts("argsort")
 def _argsort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) -> Value:
-    return c.b.reshape(c.b.sort(_with_an_axis(c.b, x), c.axis(x, dim), descending), c.b.shape(x))
+    return c.b.reshape(c.b.sort(with_an_axis(c.b, x), c.axis(x, dim), descending), c.b.shape(x))
 
 
 def _with_values(c: Call, x: Value, dim: int, order: Value) -> tuple[Value, Value]:

@@ -15,12 +15,22 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Expr
 from tensorc.dialects.types import BOOL, F64, I64, DType
 
+NO_COMPLEX = "a complex value is not supported here; use torch.view_as_real"
+
 
 @dataclass(frozen=True)
 class Scalar:
     """A float64 or bool of rank 0, which promotes as a Python number does."""
 
     value: Value
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A complex tensor, which `ops_complex` keeps as two real ones of one type."""
+
+    real: Value
+    imag: Value
 
 
 Number: TypeAlias = float | Dim | Scalar
@@ -52,8 +62,8 @@ def to_tensor(b: Builder, x: Number | Value, dtype: DType | None = None) -> Valu
         x = b.from_dim(x)
     elif isinstance(x, Scalar):
         x = x.value
-    elif isinstance(x, complex):
-        raise InvalidOp("complex numbers are not supported")
+    elif isinstance(x, complex | Complex):
+        raise InvalidOp(NO_COMPLEX)
     return x if dtype is None else b.cast(x, dtype)
 
 
