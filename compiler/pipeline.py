@@ -21,6 +21,7 @@ from tensorc.lowering.math import expand_math
 from tensorc.lowering.support_library import support_library
 from tensorc.lowering.targets import GpuTarget, Target, find_targets
 from tensorc.passes import (
+    attention,
     borders,
     checks,
     cleanup,
@@ -96,8 +97,9 @@ def _narrow_products(module: ir.Module, options: Options) -> None:
 
 
 def _use_integer_products(module: ir.Module, options: Options) -> None:
+    clipping_pays = options.machine.byte_group(True) > options.machine.byte_group(False)
     for function in models.entry_points(module):
-        quantized.use_integer_products(function, options.strict)
+        quantized.use_integer_products(function, options.strict, clipping_pays)
 
 
 def _lower_to_cpu(module: ir.Module, options: Options) -> None:
@@ -144,6 +146,7 @@ _PASSES = [
         lambda module, options: evolution.evolve(module, options.strict),
     ),
     _on_module("print-tensor-evolution", "print each loop's recurrences", evolution.describe),
+    _on_entry_points("tc-find-attention", "fuse written-out attention", attention.find_attention),
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
     Pass("tc-narrow-products", "on a GPU, multiply widened halves as halves", _narrow_products),
@@ -195,6 +198,7 @@ STAGES = [
             "tc-reroll-loops",
             "tc-hoist",
             "tensor-evolution",
+            "tc-find-attention",
             "tc-sink-transposes",
             "tc-hoist",
         ),

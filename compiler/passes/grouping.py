@@ -250,7 +250,7 @@ class _Grouper:
             accesses = [Mapped((node.op,), repeats=node.name == "tc.reduce_window")]
         elif kind is Kind.CONTRACTION:
             group.anchor = node.op
-            by_matrix = node.name == "tc.attention"
+            by_matrix = node.name in ("tc.attention", "tc.plain_attention")
             accesses = [Stored(not self._is_weight(value), by_matrix) for value in node.inputs]
             if node.name == "tc.conv" and set(self._shapes.shape(node.inputs[1])[:-3]) != {1}:
                 # Every tap reads the image again, so one copy with its channels last pays.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import functools
 import re
 import string
 from typing import TYPE_CHECKING, Any
@@ -59,7 +61,12 @@ def _contract(x: Array, y: Array, equation: str) -> Any:
 
 
 def _lower_contract(
-    linalg: Linalg, result: TensorType, x: ir.Value, y: ir.Value, equation: str
+    linalg: Linalg,
+    result: TensorType,
+    x: ir.Value,
+    y: ir.Value,
+    equation: str,
+    limit: int | None = None,
 ) -> ir.Value:
     left, right, kept = parse_equation(equation)
     order = list(dict.fromkeys(kept + left))
@@ -67,7 +74,7 @@ def _lower_contract(
         (operand, [loop(order.index(label)) for label in labels])
         for operand, labels in ((x, left), (y, right))
     ]
-    return lower_fold(linalg, result, "add", reads)
+    return lower_fold(linalg, result, "add", reads, limit=limit)
 
 
 define(
@@ -107,12 +114,13 @@ def _lower_conv(
     filters: ir.Value,
     strides: Ints,
     dilations: Ints,
+    limit: int | None = None,
 ) -> ir.Value:
     group, feature = loop(result.rank - 2), loop(result.rank - 1)
     *taps, channel = (loop(result.rank + n) for n in range(len(strides) + 1))
     places = [loop(1 + n) * strides[n] + tap * dilations[n] for n, tap in enumerate(taps)]
     reads = [(x, [loop(0), *places, group, channel]), (filters, [*taps, channel, group, feature])]
-    return lower_fold(linalg, result, "add", reads)
+    return lower_fold(linalg, result, "add", reads, limit=limit)
 
 
 define(
@@ -155,8 +163,34 @@ def _define_widening(plain: OpDef) -> None:
     define(**vars(plain) | {"name": WIDENING[plain.name], **changes})
 
 
+CLIPPED = {"tc.contract": "tc.clipped_contract", "tc.conv": "tc.clipped_conv"}
+CLIP_LIMIT = 64
+"""Two products of a uint8 and an integer of this magnitude add up within int16."""
+
+
+def _define_clipped(name: str, widening: OpDef) -> None:
+    def infer(needs: Needs, x: TensorType, y: TensorType, **params: object) -> Any:
+        needs.that((x.dtype, y.dtype) == (U8, I8), f"{name} takes uint8 and int8, got {x} and {y}")
+        return widening.infer(needs, x, y, **params)
+
+    def reference(x: Array, y: Array, **params: object) -> Any:
+        return widening.reference(x, np.clip(y, -CLIP_LIMIT, CLIP_LIMIT), **params)
+
+    assert widening.lower is not None
+    summary = (
+        f"`{widening.name}` of uint8 by int8, with the int8s first clipped to [-{CLIP_LIMIT}, "
+        f"{CLIP_LIMIT}]. Some CPUs multiply those faster."
+    )
+    lower = functools.partial(widening.lower, limit=CLIP_LIMIT)
+    changes = {"summary": summary, "infer": infer, "reference": reference, "lower": lower}
+    define(**vars(widening) | {"name": name, **changes})
+
+
 for _name in WIDENING:
     _define_widening(OPS[_name])
+    _define_clipped(CLIPPED[_name], OPS[WIDENING[_name]])
+
+CONVOLUTIONS = ("tc.conv", WIDENING["tc.conv"], CLIPPED["tc.conv"])
 
 
 def _infer_attention(
@@ -175,7 +209,9 @@ def _infer_attention(
     return TensorType((*batch, q.shape[-2], v.shape[-1]), q.dtype)
 
 
-def _attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: bool) -> Any:
+def _attention(
+    q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: bool, plain: bool = False
+) -> Any:
     q, k, v = (x.astype(types.accumulator(x.dtype)) for x in (q, k, v))
     scores = q @ k.swapaxes(-1, -2) * scale
     for bias in mask:
@@ -185,11 +221,18 @@ def _attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal:
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)
-    return (weights / np.where(total == 0, 1, total)) @ v
+    return (weights / (total if plain else np.where(total == 0, 1, total))) @ v
 
 
 def _expand_attention(
-    b: Builder, q: ir.Value, k: ir.Value, v: ir.Value, *mask: ir.Value, scale: float, causal: bool
+    b: Builder,
+    q: ir.Value,
+    k: ir.Value,
+    v: ir.Value,
+    *mask: ir.Value,
+    scale: float,
+    causal: bool,
+    plain: bool = False,
 ) -> ir.Value:
     dtype = b.dtype(q)
     wide = types.accumulator(dtype)
@@ -201,7 +244,8 @@ def _expand_attention(
         is_bool = b.dtype(bias) == BOOL
         bias = b.select(bias, b.constant(0, wide), -np.inf) if is_bool else b.cast(bias, wide)
         scores = b.add(scores, bias)
-    scores.owner.attributes[SCORES] = ir.StringAttr.get("causal" if causal else "full")
+    form = "causal" if causal else "plain" if plain else "full"
+    scores.owner.attributes[SCORES] = ir.StringAttr.get(form)
     if causal:
         rows, columns = b.shape(scores)[-2:]
         visible = b.apply("le", b.iota(columns), b.reshape(b.iota(rows), (rows, 1)))
@@ -209,7 +253,8 @@ def _expand_attention(
     peak = b.reduce("max", scores, [last], keepdims=True)
     weights = b.apply("exp", b.sub(scores, b.select(b.apply("eq", peak, -np.inf), 0, peak)))
     total = b.reduce("add", weights, [last], keepdims=True)
-    weights = b.mul(weights, b.select(b.apply("eq", total, 0), 0, b.div(1, total)))
+    share = b.div(1, total)
+    weights = b.mul(weights, share if plain else b.select(b.apply("eq", total, 0), 0, share))
     return b.cast(b.contract(weights, v, f"{batch}qk,{batch}kv->{batch}qv"), dtype)
 
 
@@ -224,4 +269,16 @@ define(
     infer=_infer_attention,
     reference=_attention,
     expand=_expand_attention,
+)
+
+define(
+    name="tc.plain_attention",
+    summary="`tc.attention` with a plain softmax, of which a row of `-inf` gives NaN. "
+    "With no keys at all, the result is unspecified.",
+    kind=Kind.CONTRACTION,
+    operands=("q", "k", "v", "*mask"),
+    params={"scale": Param.FLOAT},
+    infer=_infer_attention,
+    reference=functools.partial(_attention, causal=False, plain=True),
+    expand=functools.partial(_expand_attention, causal=False, plain=True),
 )

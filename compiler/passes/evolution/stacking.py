@@ -18,7 +18,7 @@ from tensorc.passes.evolution.terms import Declined, Loop, Term
 MAX_FLOAT_ORDER = 3
 """Stacked chains are evaluated in float64, which loses about three bits for each order."""
 
-_NO_SPARE_AXIS = ("tc.conv", "tc.attention", "tc.scatter")
+_NO_SPARE_AXIS = ("tc.conv", "tc.attention", "tc.plain_attention", "tc.scatter")
 _LEADING = {"starts": 0, "low": 0, "high": 0, "steps": 1, "window": 1, "strides": 1, "dilations": 1}
 """What an op that leaves the new axis alone has for it in each list."""
 

@@ -28,6 +28,7 @@ class Attention:
         scoring, self._mixing = folds[0].generic, folds[-1]
         self._products, self._scores = scoring.op.result, marked.result
         self.is_causal = marked.attributes[SCORES].value == "causal"
+        self.is_plain = marked.attributes[SCORES].value == "plain"
         operands = (*scoring.inputs, self._mixing.generic.inputs[1])
         self.q, self.k, self.v = map(self._before_widening, operands)
         self.dtype, self.wide = kernel.shapes.dtype(self.q), self._mixing.dtype

@@ -1,0 +1,93 @@
+"""Attention written with products and a softmax is fused, and keeps NumPy's results."""
+
+import numpy as np
+import pytest
+from gpu_support import GPUS
+
+import tensorc as tc
+from tensorc import pipeline
+from tensorc.dialects.context import mlir_context
+from tensorc.dialects.interpreter import interpret
+
+
+def softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def masked(q, k, v, mask):
+    return softmax(q @ k.swapaxes(-1, -2) / 3 + mask) @ v
+
+
+def bare(q, k, v, mask):
+    return softmax(q @ k.swapaxes(-1, -2)) @ v
+
+
+def heads_flattened(q, k, v, mask):
+    scores = 0.5 * (q.reshape(-1, 5, 8) @ k.reshape(-1, 7, 8).swapaxes(1, 2))
+    weights = softmax(mask + scores.reshape(*q.shape[:2], 5, 7))
+    return weights.reshape(-1, 5, 7) @ v.reshape(-1, 7, 4)
+
+
+def keys_shared(q, k, v, mask):
+    return masked(q, k[:, :1], v[0, 0], mask)
+
+
+def weights_returned(q, k, v, mask):
+    weights = softmax(q @ k.swapaxes(-1, -2))
+    return weights @ v, weights
+
+
+def over_queries(q, k, v, mask):
+    return softmax(q @ k.swapaxes(-1, -2), -2) @ v
+
+
+def scaled_after_masking(q, k, v, mask):
+    return softmax((q @ k.swapaxes(-1, -2) + mask) * 2) @ v
+
+
+def inputs(batch=2, keys=7):
+    rng = np.random.default_rng(0)
+    shapes = [(batch, 3, 5, 8), (batch, 3, keys, 8), (batch, 3, keys, 4), (batch, 1, 5, keys)]
+    q, k, v, mask = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    mask[0, 0, 1], mask[0, 0, 2, 1:], mask[0, 0, 3] = -np.inf, -np.inf, np.finfo(np.float32).min
+    return q, k, v, mask
+
+
+def optimized(function, arrays):
+    model = tc.trace(function, *arrays)
+    with mlir_context():
+        pipeline.run_stages(model.module, pipeline.Options(), "optimized")
+    return model
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("function", [masked, bare, heads_flattened, keys_shared])
+def test_is_fused(function, batch):
+    arrays = inputs(batch)
+    model = optimized(function, arrays)
+    assert "tc.plain_attention" in str(model) and "tc.contract" not in str(model)
+    with mlir_context(), np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(interpret(model, *arrays), function(*arrays), atol=1e-5)
+
+
+@pytest.mark.parametrize("function", [weights_returned, over_queries, scaled_after_masking])
+def test_is_left_alone(function):
+    assert "tc.plain_attention" not in str(optimized(function, inputs()))
+
+
+@pytest.mark.parametrize(
+    "default_target",
+    [None, *(pytest.param(name, marks=pytest.mark.slow) for name in GPUS)],
+    indirect=True,
+)
+def test_a_row_with_no_visible_key_stays_nan():
+    dynamic = {1: {2: "keys"}, 2: {2: "keys"}, 3: {3: "keys"}}
+    program = tc.compile(masked, *inputs(), dynamic=dynamic)
+    for keys in (1, 7, 70):
+        q, k, v, mask = inputs(keys=keys)
+        q[1, 0, 0, 0], k[1, 0, :, 0] = -np.inf, 1
+        with np.errstate(invalid="ignore"):
+            expected = masked(q, k, v, mask)
+        assert np.isnan(expected[0, :, 1]).all() and np.isnan(expected[1, 0, 0]).all()
+        np.testing.assert_allclose(program(q, k, v, mask), expected, atol=1e-5)
