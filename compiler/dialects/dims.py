@@ -23,6 +23,9 @@ PROOF_STEPS = 200
 """And how many claims it tries in all, since each min or max doubles the cases."""
 
 _serials = itertools.count()
+_MAX_VERDICTS = 4096
+_verdicts: dict[tuple[Any, ...], bool] = {}
+"""Type rules make the same claims over and over. A key, unlike its claim, keeps no IR alive."""
 
 
 class Atom:
@@ -251,7 +254,14 @@ def is_nonnegative(dim: Dim) -> bool:
     if isinstance(dim, int):
         return dim >= 0
     least = _least_if_linear(dim)
-    return _prove(dim, PROOF_DEPTH, itertools.count()) if least is None else least >= 0
+    if least is not None:
+        return least >= 0
+    verdict = _verdicts.get(dim.key)
+    if verdict is None:
+        if len(_verdicts) >= _MAX_VERDICTS:
+            _verdicts.clear()
+        verdict = _verdicts[dim.key] = _prove(dim, PROOF_DEPTH, itertools.count())
+    return verdict
 
 
 def _least_if_linear(dim: Expr) -> int | None:
