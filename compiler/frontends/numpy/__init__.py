@@ -9,12 +9,16 @@ from tensorc.frontends.numpy import (  # noqa: F401
     arithmetic,
     creation,
     indexing,
+    linear_algebra,
     numerics,
     products,
     python_functions,
+    rearranging,
     reductions,
+    searching,
     shaping,
     sorting,
+    statistics,
 )
 from tensorc.frontends.numpy.control import cond, fori_loop, scan, while_loop
 from tensorc.frontends.numpy.tracing import trace

@@ -73,6 +73,11 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
     return _array(a, dtype, copy=copy, order=order)
 
 
+@implements(np.from_dlpack, folds=False, keeps_order=False)
+def _from_dlpack(x: Any, *, copy: Any = None) -> Any:
+    return _array(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)
+
+
 def _contiguous(a: Array) -> Array:
     if a.storage.is_c_order and a.layout.is_contiguous:
         return a
@@ -212,6 +217,13 @@ def _linspace(
     return found.astype(natural if dtype is None else dtype)
 
 
+@implements(np.logspace, keeps_order=False)
+def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    if operands.as_array(base).ndim:
+        raise frames.refusal("np.logspace is supported with one number as the base")
+    return np.power(base, _linspace(start, stop, num, endpoint))
+
+
 def _diagonals(rows: Any, columns: Any) -> Any:
     """Which diagonal each element of a matrix is on."""
     for size in (rows, columns):
@@ -270,7 +282,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+def _meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("indexing is 'xy' or 'ij'")
     axes = list(range(len(xi)))
@@ -279,4 +291,4 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
         operands.as_array(x).reshape([-1 if n == axis else 1 for n in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]
-    return tuple(grid.copy() for grid in np.broadcast_arrays(*lines))
+    return tuple(grid.copy() for grid in (lines if sparse else np.broadcast_arrays(*lines)))

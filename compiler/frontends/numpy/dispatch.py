@@ -18,6 +18,7 @@ from tensorc.dialects import dims, types
 from tensorc.frontends.numpy import frames, masking, operands, session, tracers
 from tensorc.frontends.numpy.session import NeedsPython
 from tensorc.frontends.numpy.storage import Constant, static
+from tensorc.frontends.observing import observed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -88,6 +89,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return tuple(items) if isinstance(value, tuple) else items
 
 
+@observed
 def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     session.current()
     with frames.here():
@@ -116,6 +118,8 @@ def _signature(function: Any) -> inspect.Signature | None:
 
 
 def _is_default(function: Any, name: str, value: Any) -> bool:
+    if name == "device":
+        return value in (None, "cpu")
     signature = _signature(function)
     if signature is None or name not in signature.parameters:
         return name == "out" and value is None

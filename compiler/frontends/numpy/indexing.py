@@ -17,6 +17,8 @@ from tensorc.dialects.types import BOOL, DType
 from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements
 from tensorc.frontends.numpy.masking import Masked
+from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
+from tensorc.frontends.numpy.statistics import mask_argument
 from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static, static
 from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, Array, Scalar, Tracer
 
@@ -32,6 +34,14 @@ class _Index:
     is_element: bool = False
 
 
+@dataclass
+class _Mask:
+    """A mask that only run time knows, with a new axis for each of the `after` that follow it."""
+
+    aligned: Array
+    after: int
+
+
 def _item(item: Any) -> list[Any]:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return [item]
@@ -42,7 +52,7 @@ def _item(item: Any) -> list[Any]:
     if form.dtype.kind not in "iub" or (form.dtype == BOOL and not form.shape):
         raise IndexError(f"an index is an integer, a slice or an array of integers, not {form}")
     if form.dtype == BOOL and operands.is_traced(item):
-        item.python_value("indexing with a mask", "its result has no fixed shape, so use np.where")
+        item.python_value("indexing with a mask", f"it gives {DATA_DEPENDENT}")
     return [item]
 
 
@@ -131,7 +141,7 @@ def _getitem(array: Any, key: Any) -> Any:
     if isinstance(key, Array) and array.ndim and key.ndim in (1, array.ndim):
         mask = _traced_mask(array, key)
         if mask is not None:
-            return Masked(array.copy(), mask.copy(), array.ndim - key.ndim + 1)
+            return Masked(array.copy(), mask.aligned.copy(), array.ndim - key.ndim + 1)
     index = _resolve(array, key)
     if index.is_element:
         content = index.view.content()
@@ -176,8 +186,7 @@ def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> 
     return b.broadcast(b.reshape(found, b.shape(found)[extra:]), shape)
 
 
-def _traced_mask(array: Array, key: Any) -> Array | None:
-    """`key` as a mask with the rank of `array`, if it is one that only run time knows."""
+def _traced_mask(array: Array, key: Any) -> _Mask | None:
     items = list(key) if isinstance(key, tuple) else [key]
     masks = [n for n, item in enumerate(items) if operands.is_traced(item) and _is_mask(item)]
     others = [item for n, item in enumerate(items) if n not in masks]
@@ -194,8 +203,7 @@ def _traced_mask(array: Array, key: Any) -> Array | None:
         mask.shape, array.shape[array.ndim - after - mask.ndim :], strict=False
     ):
         operands.require(size == wanted, "a mask must have the shape of what it indexes")
-    found: Array = mask[(..., *[None] * after)]
-    return found
+    return _Mask(mask[(..., *[None] * after)], after)
 
 
 def _is_mask(item: Tracer) -> bool:
@@ -206,16 +214,26 @@ def _is_everything(item: Any) -> bool:
     return isinstance(item, slice) and all(end is None for end in dispatch.leaves(item))
 
 
-def _through(mask: Array, value: Any) -> Any:
+def _through(mask: _Mask, value: Any, dtype: DType | None = None) -> Any:
     """`value`, in a shape that broadcasts against the array that `mask` indexes."""
     if isinstance(value, Masked):
-        return value.under(mask)
-    if any(size != 1 for size in operands.form(operands.operand(value)).shape):
-        raise frames.refusal(
-            "only one number, or a selection by the same mask, can be assigned through a traced "
-            "mask; use np.where(mask, new, old)"
-        )
-    return value
+        return value.under(mask.aligned)
+    is_listed = isinstance(value, list | tuple)
+    value = dispatch.invoke(np.array, value, dtype) if is_listed else operands.operand(value)
+    axis = len(operands.form(value).shape) - mask.after - 1
+    if axis < 0:
+        return value
+    picked, size = mask.aligned[(..., *[0] * mask.after)], value.shape[axis]
+    if value.form.shape[axis] == 1:
+        return value[(*[slice(None)] * axis, *[None] * (picked.ndim - 1), ...)]
+    is_enough = (size == 1) | (size == picked.sum())
+    operands.require(is_enough, "there must be one value, or one for each element of a selection")
+    # Each selected element takes the value of its rank. The padding serves an empty selection.
+    b, ranks = session.builder(), np.minimum(picked.cumsum(), size).reshape(picked.shape)
+    low = [int(n == axis) for n in range(value.ndim)]
+    return operands.new_array(
+        b.gather(b.pad(value.emit(), low, [0] * len(low)), [ranks.emit()], axis)
+    )
 
 
 @implements(operator.setitem, folds=False)
@@ -223,9 +241,11 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     b = session.builder()
     mask = _traced_mask(array, key)
     if mask is not None:
-        shape = array.form.shape if isinstance(value, Masked) else ()
-        fill = emitted(_assigned(_through(mask, value), shape, array.dtype, is_basic=False))
-        array.write(b.broadcast(b.select(mask.emit(), fill, array.emit()), array.form.shape))
+        value = _through(mask, value, array.dtype)
+        shape = array.form.shape if operands.form(value).shape else ()
+        fill = emitted(_assigned(value, shape, array.dtype, is_basic=False))
+        chosen = b.select(mask.aligned.emit(), fill, array.emit())
+        array.write(b.broadcast(chosen, array.form.shape))
         return
     index = _resolve(array, key)
     target = index.view
@@ -310,9 +330,9 @@ for _ufunc in _COMBINERS:
 
 
 class Selection:
-    """The left side of `x[mask] += number`, where only run time knows the mask."""
+    """The left side of `x[mask] += values`, where only run time knows the mask."""
 
-    def __init__(self, array: Array, mask: Array) -> None:
+    def __init__(self, array: Array, mask: _Mask) -> None:
         self._array, self._mask = array, mask
 
     @staticmethod
@@ -324,7 +344,7 @@ class Selection:
     def update(self, ufunc: np.ufunc, value: Any) -> Selection:
         changed = self._array.copy()
         ufunc(changed, _through(self._mask, value), out=changed)
-        self._array[...] = np.where(self._mask, changed, self._array)
+        self._array[...] = np.where(self._mask.aligned, changed, self._array)
         return self
 
 
@@ -333,13 +353,17 @@ for _name, _function in BINARY_OPERATORS.items():
 
 
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: Any = None) -> Any:
-    a = operands.as_array(a)
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
+    a = operands.as_array(a).ravel() if axis is None else operands.as_array(a)
+    axis = operands.axis_argument(axis or 0, a.ndim)
     indices = operands.as_array(indices)
     indices = indices.astype(np.intp) if indices.dtype == BOOL else indices
-    if axis is None:
-        return a.ravel()[indices]
-    return a[(*[slice(None)] * operands.axis_argument(axis, a.ndim), indices)]
+    if mode != "raise" and indices.dtype.kind in "iu":
+        wide, size = indices.astype(np.intp), a.shape[axis]
+        indices = operands.as_array(wide % size if mode == "wrap" else wide.clip(0, size - 1))
+    return a[(*[slice(None)] * axis, indices)]
 
 
 def _along_axis(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -367,13 +391,16 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 
 
 @implements(np.copyto, folds=False)
-def _copyto(dst: Any, src: Any) -> None:
+def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     dst, src = operands.as_array(dst), operands.operand(src)
     found = operands.form(src)
     dtype = operands.result_type([found, dst.form]) if found.kind == "python" else found.dtype
     if not np.can_cast(dtype, dst.dtype, "same_kind"):
         raise TypeError(f"cannot cast {found} to {dst.dtype} by the rule 'same_kind'")
-    dst.write(_assigned(src, dst.form.shape, dst.dtype, is_basic=False))
+    new = _assigned(src, dst.form.shape, dst.dtype, is_basic=False)
+    if where is not True:
+        new = session.builder().select(mask_argument(where, dst).emit(), emitted(new), dst.emit())
+    dst.write(new)
 
 
 @implements(np.ndarray.fill, folds=False)

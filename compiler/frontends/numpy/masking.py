@@ -109,8 +109,8 @@ class Masked:
         with frames.here():
             loops = session.current().loops_behind([self._mask.emit()])
         raise session.NeedsPython(
-            "indexing with a traced mask has no fixed shape, so it can only be reduced, used "
-            "element by element, or assigned through the same mask; use np.where",
+            "indexing with a traced mask gives a shape that depends on the data, so it can only be "
+            "reduced, used element by element, or assigned through the same mask; use np.where",
             loops or (),
             self._location,
         )

@@ -105,25 +105,28 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return found
 
 
-@implements(np.nanmean)
-def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_array(a)
-    if not types.is_float(a.dtype):
-        return a.mean(axis, keepdims=keepdims)
-    count = (a == a).sum(axis, keepdims=keepdims)
-    return (np.nansum(a, axis, keepdims=keepdims) / count).astype(a.dtype)
+@implements(np.vander, keeps_order=False)
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = as_array(x)
+    if x.ndim != 1:
+        raise ValueError("np.vander takes a vector")
+    x = x.astype(np.promote_types(x.dtype, int))
+    is_first = invoke(np.arange, x.size if N is None else N) == 0
+    return np.where(is_first, 1, x[:, None]).cumprod(1)[:, :: 1 if increasing else -1]
 
 
-def _nan_extreme(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_array(a)
-    if not types.is_float(a.dtype):
-        return getattr(a, name)(axis, keepdims=keepdims)
-    neutral, nan = a.dtype.type(np.inf if name == "min" else -np.inf), a.dtype.type(np.nan)
-    found = getattr(np.where(a == a, a, neutral), name)(axis, keepdims=keepdims)
-    return np.where((a == a).any(axis, keepdims=keepdims), found, nan)[()]
+@implements(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * as_array(x)
+    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
 
 
-implements(np.nanmax)(functools.partial(_nan_extreme, "max"))
-implements(np.nanmin)(functools.partial(_nan_extreme, "min"))
-implements(np.flipud, folds=False, keeps_order=False)(lambda m: as_array(m)[::-1, ...])
-implements(np.fliplr, folds=False, keeps_order=False)(lambda m: as_array(m)[:, ::-1])
+@implements(np.modf)
+def _modf(x: Any) -> Any:
+    x = as_array(x).astype(np.modf.resolve_dtypes((as_array(x).dtype, None, None))[0])
+    return np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)
+
+
+implements(np.fix)(lambda x: np.trunc(x))
+implements(np.isposinf)(lambda x: as_array(x) == np.inf)
+implements(np.isneginf)(lambda x: as_array(x) == -np.inf)

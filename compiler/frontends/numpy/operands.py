@@ -120,6 +120,15 @@ def result_type(forms: Iterable[Form]) -> DType:
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
 
 
+def example(value: Any) -> Any:
+    """A one of the type and rank of `value`, with which to ask NumPy for a result's dtype."""
+    found = form(value)
+    if isinstance(value, Number):
+        value.note_use()
+    ones = np.ones([1] * len(found.shape), found.dtype)
+    return ones.item() if found.kind == "python" else ones
+
+
 def as_dtype(spec: Any) -> DType:
     dtype: DType = np.dtype(spec)
     with blaming(ir.Location.current):

@@ -66,21 +66,49 @@ def _outer(a: Any, b: Any) -> Any:
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
     a, n = as_array(a), operator.index(n)
-    if a.ndim < 2 or n < 0:
-        raise frames.refusal("np.linalg.matrix_power takes matrices, and a power of 0 or more")
+    if a.ndim < 2:
+        raise ValueError(f"np.linalg.matrix_power takes matrices, not {a.form}")
     operands.require(a.shape[-1] == a.shape[-2], "np.linalg.matrix_power needs square matrices")
     if n == 0:
         return np.broadcast_to(invoke(np.eye, a.shape[-1], dtype=a.dtype), a.shape).copy()
-    return ufuncs.repeated_product(operator.matmul, a, n)
+    return ufuncs.repeated_product(operator.matmul, a if n > 0 else np.linalg.inv(a), abs(n))
 
 
-@implements(np.cross)
-def _cross(a: Any, b: Any) -> Any:
-    a, b = as_array(a), as_array(b)
-    if a.form.shape[-1:] != (3,) or b.form.shape[-1:] != (3,):
-        raise frames.refusal("np.cross is supported on a last axis of size 3")
+@implements(np.cross, keeps_order=False)
+def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
+    axis = -1 if axis is None else axis
+    a, b = (np.moveaxis(as_array(x), axis, -1) for x in (a, b))
+    operands.require((a.shape[-1] == 3) & (b.shape[-1] == 3), "np.cross takes vectors of size 3")
     pairs = ((1, 2), (2, 0), (0, 1))
-    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
+    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)
+
+
+@implements(np.vecdot, np.linalg.vecdot, keeps_order=False)
+def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Any:
+    x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    operands.require(x1.shape[-1] == x2.shape[-1], "np.vecdot needs vectors of one length")
+    return _einsum("...i,...i->...", x1, x2)
+
+
+def _matvec(x1: Any, x2: Any) -> Any:
+    if as_array(x1).ndim < 2:
+        raise ValueError(f"expected a matrix, got {as_array(x1).form}")
+    return (x1 @ as_array(x2)[..., None])[..., 0]
+
+
+@implements(np.kron, keeps_order=False)
+def _kron(a: Any, b: Any) -> Any:
+    rank = max(as_array(a).ndim, as_array(b).ndim)
+    a, b = (invoke(np.array, x, ndmin=rank) for x in (a, b))
+    blocks = a[(*[slice(None), None] * rank, ...)] * b[(*[None, slice(None)] * rank, ...)]
+    return blocks.reshape(list(map(operator.mul, a.shape, b.shape)))
+
+
+implements(np.linalg.tensordot)(lambda x1, x2, *, axes=2: _tensordot(x1, x2, axes))
+implements(np.linalg.cross, keeps_order=False)(lambda x1, x2, *, axis=-1: _cross(x1, x2, axis=axis))
+if hasattr(np, "matvec"):  # From NumPy 2.2.
+    implements(np.matvec)(_matvec)
+    implements(np.vecmat)(lambda x1, x2: _matvec(as_array(x2).mT, x1))
 
 
 @implements(np.einsum, keeps_order=False)

@@ -112,6 +112,17 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
     return np.result_type(*map(example, arrays_and_dtypes))
 
 
+def _by_dtype(query: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    return query(operands.example(x), *args, **kwargs)
+
+
+implements(np.can_cast)(
+    lambda from_, to, casting="safe": _by_dtype(np.can_cast, from_, to, casting)
+)
+for _query in (np.finfo, np.iinfo, np.iscomplexobj, np.isrealobj):
+    implements(_query)(functools.partial(_by_dtype, _query))
+
+
 def _pick(name: str, best: Any, other: Any) -> Any:
     """One step of `min` or `max`, which keeps `best` unless `other` beats it."""
     if arithmetic.is_int(best) and arithmetic.is_int(other):

@@ -1,7 +1,6 @@
 """Sums, extremes and statistics. NumPy itself is asked for each result's dtype."""
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from tensorc.dialects import composites, types
 from tensorc.dialects.types import BOOL, F64, DType
-from tensorc.frontends.numpy import frames, operands, session
+from tensorc.frontends.numpy import frames, operands, session, statistics
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
@@ -42,13 +41,20 @@ def _reduce(
     *,
     keepdims: bool = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Any:
     b, a, combiner = session.builder(), as_array(array), _COMBINERS[ufunc]
     axes, dtype = _axes(a, axis), _dtype_of(ufunc.reduce, a, dtype)
     if ufunc.identity is None and initial is None:
+        if where is not True:
+            raise ValueError(f"a {ufunc.__name__} needs initial= beside where=")
         for n in axes:
             operands.require(a.shape[n] > 0, f"an empty axis has no {ufunc.__name__}")
-    value = b.reduce(combiner, operands.tensor(a, dtype), axes, keepdims)
+    value = operands.tensor(a, dtype)
+    if where is not True:
+        neutral = operands.tensor(initial if ufunc.identity is None else ufunc.identity, dtype)
+        value = b.select(statistics.mask_argument(where, a).emit(), value, neutral)
+    value = b.reduce(combiner, value, axes, keepdims)
     if initial is not None:
         value = b.apply(combiner, value, operands.tensor(initial, dtype))
     return operands.result(value)
@@ -69,14 +75,28 @@ def _sum(
     *,
     keepdims: bool = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Any:
-    return _reduce(ufunc, a, axis, dtype, keepdims=keepdims, initial=initial)
+    return _reduce(ufunc, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+def _sum_past_nan(
+    ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+) -> Any:
+    a = as_array(a)
+    return _reduce(ufunc, a, axis, dtype, keepdims=keepdims, where=a == a)
 
 
 def _extreme(
-    ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
-    return _reduce(ufunc, a, axis, keepdims=keepdims, initial=initial)
+    return _reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
 
 
 def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
@@ -107,6 +127,8 @@ for _ufunc in _COMBINERS:
     implements(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
 implements(np.sum)(functools.partial(_sum, np.add))
 implements(np.prod)(functools.partial(_sum, np.multiply))
+implements(np.nansum)(functools.partial(_sum_past_nan, np.add))
+implements(np.nanprod)(functools.partial(_sum_past_nan, np.multiply))
 implements(np.max, np.amax)(functools.partial(_extreme, np.maximum))
 implements(np.min, np.amin)(functools.partial(_extreme, np.minimum))
 implements(np.any)(functools.partial(_extreme, np.logical_or))
@@ -134,18 +156,22 @@ implements(np.argmax)(functools.partial(_position, "max"))
 implements(np.argmin)(functools.partial(_position, "min"))
 
 
-def _float_dtype(function: Any, a: Array, dtype: Any) -> DType:
+def _floats(function: Any, a: Array, dtype: Any) -> Array:
     found = _dtype_of(function, a, dtype)
     if not types.is_float(found):
         raise frames.refusal(f"np.{function.__name__} needs a float dtype=, got {found}")
-    return found
+    return operands.new_array(operands.tensor(a, found))
 
 
 @implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
     a = as_array(a)
-    value = operands.tensor(a, _float_dtype(np.mean, a, dtype))
-    return operands.result(composites.mean(session.builder(), value, _axes(a, axis), keepdims))
+    a, axes = _floats(np.mean, a, dtype), _axes(a, axis)
+    if where is not True:
+        return statistics.mean_where(a, statistics.mask_argument(where, a), axes, keepdims)
+    return operands.result(composites.mean(session.builder(), a.emit(), axes, keepdims))
 
 
 @implements(np.average)
@@ -166,19 +192,53 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
 
 @implements(np.var)
 def _var(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
 ) -> Any:
     a = as_array(a)
-    value = operands.tensor(a, _float_dtype(np.var, a, dtype))
-    b, axes = session.builder(), _axes(a, axis)
-    return operands.result(composites.variance(b, value, axes, keepdims, float(ddof)))
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction cannot both be given")
+    ddof = ddof if correction is None else correction
+    a, axes = _floats(np.var, a, dtype), _axes(a, axis)
+    if where is not True:
+        return statistics.variance_where(
+            a, statistics.mask_argument(where, a), axes, keepdims, ddof
+        )
+    value = composites.variance(session.builder(), a.emit(), axes, keepdims, float(ddof))
+    return operands.result(value)
 
 
 @implements(np.std)
 def _std(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
 ) -> Any:
-    return np.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return np.sqrt(
+        _var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, correction=correction)
+    )
+
+
+@implements(np.logaddexp.reduce)
+def _log_sum_exp(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    a = as_array(array)
+    dtype = _dtype_of(np.logaddexp.reduce, a, None)
+    wide = a.astype(types.accumulator(dtype))
+    peak = wide.max(axis, keepdims=True, initial=-np.inf)
+    peak = np.where(np.isinf(peak), 0, peak)
+    total = np.log(np.exp(wide - peak).sum(axis, keepdims=True)) + peak
+    return (total if keepdims else total.squeeze(_axes(a, axis))[()]).astype(dtype)
 
 
 @implements(np.ptp)
@@ -190,12 +250,6 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 @implements(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return as_array(a).astype(BOOL).sum(axis, keepdims=keepdims)
-
-
-@implements(np.nansum)
-def _nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_array(a)
-    return np.where(np.isnan(a), a.dtype.type(0), a).sum(axis, dtype, keepdims=keepdims)
 
 
 @implements(np.array_equal)
@@ -210,26 +264,3 @@ def _array_equal(a1: Any, a2: Any) -> Any:
 @implements(np.trace)
 def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     return invoke(np.diagonal, a, offset, axis1, axis2).sum(-1, dtype)
-
-
-@implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = as_array(x)
-    x = x if types.is_float(x.dtype) else x.astype(F64)
-    axes = axes_argument(axis, x.ndim)
-    is_euclidean = ord is None or ord == (2 if len(axes) == 1 else "fro")
-    if is_euclidean and (len(axes) <= 2 or axis is None):
-        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
-    sizes = abs(x)
-    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
-        sums = sizes.sum(axes[abs(ord) != 1], keepdims=True)
-        return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
-    if len(axes) != 1 or isinstance(ord, str):
-        raise frames.refusal(f"np.linalg.norm is not supported with ord={ord!r} over {axes}")
-    if ord == math.inf:
-        return sizes.max(axes, keepdims=keepdims, initial=0)
-    if ord == -math.inf:
-        return sizes.min(axes, keepdims=keepdims)
-    if ord == 0:
-        return (x != 0).astype(x.dtype).sum(axes, keepdims=keepdims)
-    return (sizes**ord).sum(axes, keepdims=keepdims) ** (1 / ord)

@@ -15,9 +15,10 @@ from tensorc.dialects.records import Needs
 from tensorc.dialects.types import TensorType
 from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
 from tensorc.frontends.numpy.storage import View, is_static
-from tensorc.frontends.numpy.tracers import Array, integer
+from tensorc.frontends.numpy.tracers import Array, Scalar, integer
 
 _viewing = functools.partial(implements, folds=False, keeps_order=False)
 
@@ -63,8 +64,9 @@ def _reshaped(a: Array, shape: Shape) -> Array:
 
 
 @_viewing(np.reshape)
-def _reshape(a: Any, shape: Any) -> Any:
-    a, sizes = as_array(a), list(operands.shape_argument(shape))
+def _reshape(a: Any, shape: Any, *, copy: bool | None = None) -> Any:
+    given, a = a, as_array(a).copy() if copy else as_array(a)
+    sizes = list(operands.shape_argument(shape))
     unknown = [n for n, size in enumerate(sizes) if isinstance(size, int) and size < 0]
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
@@ -74,12 +76,20 @@ def _reshape(a: Any, shape: Any) -> Any:
             raise ValueError(f"cannot reshape {a.form} with both 0 and -1 as sizes")
         sizes[axis] = dims.product(a.form.shape) // others
     _check("tc.reshape", a, shape=tuple(sizes))
-    return _reshaped(a, tuple(sizes))
+    found = _reshaped(a, tuple(sizes))
+    if copy is False and found.storage is not a.storage:
+        raise ValueError(f"this reshape of {a.form} may need a copy")
+    return _of_kind(given, found)
+
+
+def _of_kind(given: Any, found: Array) -> Any:
+    """A NumPy scalar's own methods give a scalar in place of an array of rank 0."""
+    return found[()] if isinstance(given, Scalar | np.generic) and not found.ndim else found
 
 
 @_viewing(np.ndarray.reshape)
-def _reshape_method(a: Any, *shape: Any) -> Any:
-    return _reshape(a, shape[0] if len(shape) == 1 else shape)
+def _reshape_method(a: Any, *shape: Any, copy: bool | None = None) -> Any:
+    return _reshape(a, shape[0] if len(shape) == 1 else shape, copy=copy)
 
 
 @_viewing(np.ravel)
@@ -94,11 +104,11 @@ def _flatten(a: Any) -> Any:
 
 @_viewing(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    a = as_array(a)
+    given, a = a, as_array(a)
     order = range(a.ndim)[::-1] if axes is None else axes_argument(tuple(axes), a.ndim)
     if len(order) != a.ndim:
         raise ValueError("axes don't match array")
-    return a.viewed(a.layout.transposed(order))
+    return _of_kind(given, a.viewed(a.layout.transposed(order)))
 
 
 @_viewing(np.ndarray.transpose)
@@ -115,7 +125,7 @@ def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
     return _transpose(a, order)
 
 
-_viewing(np.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
+_viewing(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
 
 
 @_viewing(np.moveaxis)
@@ -130,7 +140,7 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @_viewing(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
-    a = as_array(a)
+    given, a = a, as_array(a)
     if axis is None:
         if not is_static(a.form.shape):
             raise frames.refusal("squeezing every axis of a dynamic shape needs axis=")
@@ -138,7 +148,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
     axes = axes_argument(axis, a.ndim)
     for n in axes:
         operands.require(a.shape[n] == 1, "only an axis of size 1 can be squeezed")
-    return a[(*(0 if n in axes else slice(None) for n in range(a.ndim)), ...)]
+    return _of_kind(given, a[(*(0 if n in axes else slice(None) for n in range(a.ndim)), ...)])
 
 
 @_viewing(np.expand_dims)
@@ -299,7 +309,9 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a = _ravel(a) if axis is None else as_array(a)
     axis = axis_argument(axis or 0, a.ndim)
     if as_array(repeats).ndim:
-        counts = as_array(repeats).python_value("repeating by an array")
+        counts = as_array(repeats).python_value(
+            "repeating by an array", f"it gives {DATA_DEPENDENT}"
+        )
         return a[at_axis(axis, np.repeat(np.arange(a.shape[axis]), counts))]
     before, size, after = a.shape[:axis], a.form.shape[axis], a.form.shape[axis + 1 :]
     spread = _broadcast_to(
@@ -360,11 +372,15 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
 
 
 @implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: Any = -1) -> Any:
+def _diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a = as_array(a)
     if n < 0:
         raise ValueError("the order of np.diff must not be negative")
     axis = axis_argument(axis, a.ndim)
+    parts = [as_array(part) for part in (prepend, a, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        a = _concatenate([part if part.ndim else _broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
         later, earlier = a[at_axis(axis, slice(1, None))], a[at_axis(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier

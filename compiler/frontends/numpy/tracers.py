@@ -292,6 +292,18 @@ class NumpyValue(Tracer):
     def mT(self) -> Any:
         return dispatch.invoke(np.swapaxes, self, -1, -2)
 
+    @property
+    def device(self) -> str:
+        """NumPy's name for it, whatever the target."""
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        np.zeros(0).to_device(device, stream=stream)
+        return self
+
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
+        return np.zeros(0).__array_namespace__(api_version=api_version)
+
     def __getitem__(self, key: Any) -> Any:
         return dispatch.invoke(operator.getitem, self, key)
 

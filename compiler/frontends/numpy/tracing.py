@@ -11,7 +11,7 @@ from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import LocatedError, describe_location
 from tensorc.dialects.model import Model
 from tensorc.frontends.examples import Examples, Leaf, Request
-from tensorc.frontends.numpy import calls, frames, operands, structures
+from tensorc.frontends.numpy import calls, frames, obstacles, operands, structures
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import Contents
 from tensorc.frontends.numpy.session import NeedsPython, Session
@@ -162,6 +162,9 @@ def _report_unsupported(trace: Session) -> None:
     if trace.unsupported:
         places = trace.unsupported.items()
         listed = ", ".join(f"{name} ({describe_location(where)})" for name, where in places)
-        advice = "compute them outside the function, or from supported functions"
+        reasons = filter(None, map(obstacles.explained, trace.unsupported))
+        advice = ". ".join(
+            ["compute them outside the function, or from supported functions", *reasons]
+        )
         first = next(iter(trace.unsupported.values()))
         raise LocatedError(first, f"not supported on traced values: {listed}; {advice}") from None

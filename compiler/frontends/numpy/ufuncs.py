@@ -11,7 +11,7 @@ from mlir import ir
 from tensorc.dialects import composites, elementary, model, types
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.types import BOOL, I64, DType
-from tensorc.frontends.numpy import frames, mixing, operands, session
+from tensorc.frontends.numpy import bits, frames, mixing, obstacles, operands, session
 from tensorc.frontends.numpy.dispatch import implements
 from tensorc.frontends.numpy.tracers import COMPARISONS, Array, Form, Number, Scalar
 
@@ -145,6 +145,10 @@ CODE: dict[str, Code] = {
     "isinf": _on_floats(elementary.is_infinite, False),
     "isfinite": _on_floats(lambda b, x: b.apply("lt", b.apply("abs", x), math.inf), True),
     "signbit": elementary.sign_bit,
+    "nextafter": elementary.next_after,
+    "bitwise_count": bits.count_ones,
+    "gcd": bits.greatest_divisor,
+    "lcm": bits.least_multiple,
     "matmul": composites.matmul,
 }
 
@@ -280,9 +284,7 @@ def _divmod(x: Any, y: Any) -> Any:
 @implements(np.where)
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None or y is None:
-        raise frames.refusal(
-            "np.where with one argument has a shape that depends on the data; pass all three"
-        )
+        raise frames.refusal(f"np.where with one argument gives {obstacles.DATA_DEPENDENT}")
     b = session.builder()
     choices = [operands.operand(x), operands.operand(y)]
     dtype = operands.as_dtype(operands.result_type(map(operands.form, choices)))
@@ -298,7 +300,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     a = operands.as_array(a)
     limits = {"max": min if a_min is None else a_min, "min": max if a_max is None else a_max}
     given = {name: operands.operand(x) for name, x in limits.items() if x is not None}
-    dtype = operands.result_type([a.form, *map(operands.form, given.values())])
+    # NumPy's loops for one limit and for two have different dtypes, as with bfloat16.
+    examples = [operands.example(given[name]) if name in given else None for name in limits]
+    dtype = operands.as_dtype(np.clip(operands.example(a), *examples).dtype)
     value = operands.tensor(a, dtype)
     for name, limit in given.items():
         if a.dtype.kind in "iu" and operands.form(limit) == Form("python", I64):
