@@ -70,7 +70,11 @@ def _as_op(op: OpOverload[Any, Any], function: Callable[..., Any]) -> Callable[.
 
 
 def is_registered(node: Node) -> bool:
-    return any(overload in DECOMPOSITIONS for overload in _overloads(node.target))
+    return _has_decomposition(node.target)
+
+
+def _has_decomposition(op: object) -> bool:
+    return any(overload in DECOMPOSITIONS for overload in _overloads(op))
 
 
 def expand(module: GraphModule) -> None:
@@ -82,12 +86,23 @@ def expand(module: GraphModule) -> None:
             part.recompile()
 
 
+class _Expanding(torch.overrides.TorchFunctionMode):
+    """A mode, because a decomposition may call other custom ops."""
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(op, OpOverloadPacket) and _has_decomposition(op):
+            op = getattr(op, torch._C._jit_resolve_packet(op._qualified_op_name, *args, **kwargs))
+        if not _has_decomposition(op):
+            return op(*args, **kwargs)
+        with self:
+            return DECOMPOSITIONS[op](*args, **kwargs)
+
+
 @functools.cache
 def _expanding(target: Any) -> Callable[..., Any]:
     def expanded(*args: Any, **kwargs: Any) -> Any:
-        op = target
-        if isinstance(op, OpOverloadPacket):
-            op = getattr(op, torch._C._jit_resolve_packet(op._qualified_op_name, *args, **kwargs))
-        return DECOMPOSITIONS.get(op, op)(*args, **kwargs)
+        with _Expanding():
+            return target(*args, **kwargs)
 
     return expanded

@@ -14,6 +14,7 @@ from torch.fx.node import map_arg
 from tensorc.dialects import dims
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import InvalidOp, blaming
+from tensorc.frontends.observing import observed
 from tensorc.frontends.torch import (  # noqa: F401 - importing ops_* fills the table of converters
     calls,
     control_flow,
@@ -72,10 +73,14 @@ def convert(b: Builder, outer: Symbols, module: GraphModule, *inputs: Any) -> li
                 values[node] = functools.partial(convert, b, symbols, inner)
         elif node.op == "call_function":
             with locations.of_node(node) as location, blaming(location):
-                call = Call(b, node, symbols)
-                values[node] = _settle(call, _convert_call(call, values), node.meta.get("val"))
+                values[node] = _convert_node(Call(b, node, symbols), values)
     results = map_arg(module.graph.output_node().args[0], values.__getitem__)
     return list(results) if isinstance(results, Sequence) else [results]
+
+
+@observed
+def _convert_node(call: Call, values: dict[Node, Any]) -> Any:
+    return _settle(call, _convert_call(call, values), call.node.meta.get("val"))
 
 
 def _convert_call(call: Call, values: dict[Node, Any]) -> Any:

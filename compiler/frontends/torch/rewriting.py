@@ -46,7 +46,7 @@ def reporting(what: str, advice: str = "") -> Iterator[None]:
 def prepare(program: ExportedProgram) -> ExportedProgram:
     limits.refuse_modes(all_calls(program))
     expands = any(map(custom.is_registered, all_calls(program)))
-    writes = any(mutation.has_visible_writes(module.graph) for module in _modules(program))
+    writes = any(mutation.has_visible_writes(x.graph) for x in _modules(program.graph_module))
     if writes or not all(graphs.is_supported(node.target) for node in all_calls(program)):
         with reporting("PyTorch cannot rewrite the graph", _advice(program) if writes else ""):
             if writes or expands:
@@ -54,9 +54,8 @@ def prepare(program: ExportedProgram) -> ExportedProgram:
                 program._graph_module = copy.deepcopy(program.graph_module)
                 mutation.make_dropout_an_alias(program.graph_module)
                 custom.expand(program.graph_module)
-            program = program.run_decompositions(
-                decompositions(all_calls(program), writes or expands)
-            )
+            statistics = any(map(mutation.updates_statistics, all_calls(program)))
+            program = program.run_decompositions(decompositions(writes or expands, statistics))
     limits.refuse_unsupported(all_calls(program))
     return program
 
@@ -74,22 +73,26 @@ def _advice(program: ExportedProgram) -> str:
 
 
 def all_calls(program: ExportedProgram) -> list[Node]:
+    return calls_in(program.graph_module)
+
+
+def calls_in(root: GraphModule) -> list[Node]:
     """The calls in the graph and in its subgraphs."""
-    nodes = [node for module in _modules(program) for node in module.graph.nodes]
+    nodes = [node for module in _modules(root) for node in module.graph.nodes]
     return [node for node in nodes if node.op == "call_function"]
 
 
-def _modules(program: ExportedProgram) -> list[GraphModule]:
-    return [module for module in program.graph_module.modules() if isinstance(module, GraphModule)]
+def _modules(root: GraphModule) -> list[GraphModule]:
+    return [module for module in root.modules() if isinstance(module, GraphModule)]
 
 
-def decompositions(nodes: list[Node], writes: bool) -> dict[Any, Any]:
+def decompositions(writes: bool, statistics: bool) -> dict[Any, Any]:
+    """For a graph that may write to tensors, or update the running statistics of norms."""
     table = torch.export.default_decompositions().materialize()
     # The converters of norms leave running statistics alone.
-    opened = {node.target for node in nodes if mutation.updates_statistics(node)}
-    if opened:
-        opened.add(torch.ops.aten.batch_norm.default)
-        table |= get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
+    aten = torch.ops.aten
+    opened = [aten.batch_norm.default, aten.instance_norm.default] if statistics else []
+    table |= get_decompositions([aten._native_batch_norm_legit_functional])
     table |= custom.DECOMPOSITIONS
     return {
         op: rule

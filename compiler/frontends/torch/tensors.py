@@ -1,5 +1,8 @@
 """PyTorch's dtypes and tensors as NumPy's, and back."""
 
+from types import SimpleNamespace
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -43,14 +46,33 @@ def to_array(tensor: torch.Tensor, name: str) -> Array:
     return tensor.numpy()
 
 
+def from_array(array: Any) -> torch.Tensor:
+    """A tensor over the memory of a program's result, be that on the host or on a GPU."""
+    if not isinstance(array, np.ndarray):
+        return torch.utils.dlpack.from_dlpack(array)
+    if types.is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def bits_of(tensor: torch.Tensor) -> Array:
+    """Unlike `numpy()` and DLPack, this asks for no right to write. It keeps nothing alive."""
+    size = tensor.element_size()
+    interface = {
+        "version": 3,
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * size for stride in tensor.stride()),
+        "typestr": f"<u{size}",
+        "data": (tensor.const_data_ptr(), True),
+    }
+    return np.atleast_1d(np.asarray(SimpleNamespace(__array_interface__=interface)))
+
+
 def memory(tensor: torch.Tensor) -> object:
     """Equal for tensors that are tied to each other."""
-    is_placed = tensor.layout == torch.strided and tensor.numel()
-    return (
-        (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if is_placed
-        else id(tensor)
-    )
+    if tensor.layout != torch.strided or not tensor.numel():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def placeholder(shape: list[int], dtype: DType) -> torch.Tensor:
