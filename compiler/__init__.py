@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensorc.api import compile, trace
+    from tensorc.checking import MismatchError, check
     from tensorc.dialects.diagnostics import CompileError
     from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
     from tensorc.frontends.torch.custom import register_decomposition
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "compile": "tensorc.api",
     "trace": "tensorc.api",
+    "check": "tensorc.checking",
+    "MismatchError": "tensorc.checking",
     "CompileError": "tensorc.dialects.diagnostics",
     "cond": "tensorc.frontends.numpy",
     "fori_loop": "tensorc.frontends.numpy",
@@ -25,6 +28,8 @@ _HOMES = {
 
 __all__ = [
     "CompileError",
+    "MismatchError",
+    "check",
     "compile",
     "cond",
     "fori_loop",

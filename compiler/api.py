@@ -30,9 +30,9 @@ def trace(
     with mlir_context():
         if isinstance(source, str | os.PathLike):
             return _read(Path(source), request)
-        if _is_from_onnx(source):
+        if is_from_onnx(source):
             return _trace_onnx(source, request)
-        if _is_from_torch(source):
+        if is_from_torch(source):
             return _trace_torch(source, request)
         if not callable(source):
             raise CompileError(
@@ -91,7 +91,7 @@ def _read(path: Path, request: Request) -> Model:
     return mlir.read(path)
 
 
-def _is_from_onnx(source: object) -> bool:
+def is_from_onnx(source: object) -> bool:
     onnx = sys.modules.get("onnx")
     return onnx is not None and isinstance(source, onnx.ModelProto)
 
@@ -104,7 +104,7 @@ def _trace_onnx(source: Any, request: Request) -> Model:
     return onnx_frontend.trace(source, request)
 
 
-def _is_from_torch(source: object) -> bool:
+def is_from_torch(source: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 

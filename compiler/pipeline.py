@@ -323,19 +323,10 @@ def _lower_variants(module: ir.Module, options: Options) -> list[ir.Module]:
         # Up to here, no pass looks at which CPU it is.
         _run_stages(module, each[0], first, "optimized")
         first = STAGE_NAMES.index("kernels")
-    modules = [module, *(_copy(module) for _ in each[1:])]
+    modules = [module, *(models.copy_module(module) for _ in each[1:])]
     for own, own_options in zip(modules, each, strict=True):
         _run_stages(own, own_options, first, "llvm")
     return modules
-
-
-def _copy(module: ir.Module) -> ir.Module:
-    copy = ir.Module.create(module.operation.location)
-    for name in module.operation.attributes:
-        copy.operation.attributes[name] = module.operation.attributes[name]
-    for op in traversal.operations(module.body):
-        op.clone(ip=ir.InsertionPoint(copy.body))
-    return copy
 
 
 def _libraries(module: ir.Module, variant: Variant) -> dict[str, bytes]:

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import functools
+import math
 import os
 import re
 import sys
@@ -11,12 +13,16 @@ from pathlib import Path
 from mlir import ir
 
 from tensorc import api, pipeline
+from tensorc.checking import Checker
+from tensorc.checking.comparing import Tolerance
+from tensorc.checking.splitting import Backend
 from tensorc.dialects import progress
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import WEIGHTS_FILE, Model, remarks
+from tensorc.frontends.examples import Request
 from tensorc.lowering.targets import find_targets
-from tensorc.tools import process, sources, text
+from tensorc.tools import checks, process, sources, text
 from tensorc.tools.inputs import parse_arguments
 
 _PYTHON_SOURCE = re.compile(r"(.*\.py):([\w.]+)", re.DOTALL)
@@ -27,7 +33,8 @@ _ASSEMBLY = ("ptx", "asm")
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, inputs = parse_arguments(parser, argv)
-    if options.emit is None and options.output == text.STREAM:
+    _check_usage_of_check(parser, options)
+    if options.emit is None and options.output == text.STREAM and not options.check:
         parser.error("name the file to write with -o OUT.tcx, or choose a text form with --emit")
     if options.emit is not None and "," in options.target:
         parser.error("--emit writes the text for one target, so name only one")
@@ -36,13 +43,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.source.endswith(".py"):
         parser.error(f"say what to compile, as in {options.source}:name")
     if not _PYTHON_SOURCE.fullmatch(options.source) and (
-        inputs or options.static or options.dynamic
+        (inputs and not options.check) or options.static or options.dynamic
     ):
         parser.error("only a source of the form file.py:name takes --input, --static or --dynamic")
     for name, value in options.static:
         if value and name in inputs:
             parser.error(f"input {name!r} is given twice")
-    return process.run_isolated(parser.prog, lambda announce: _compile(options, inputs, announce))
+    work = _check if options.check else _compile
+    return process.run_isolated(parser.prog, lambda announce: work(options, inputs, announce))
+
+
+def _check_usage_of_check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if options.check and options.emit is not None:
+        parser.error("--check runs a whole program, so it does not go with --emit")
+    for name in ("seed", "rtol", "atol", "emulate"):
+        value = getattr(options, name)
+        if value is not None and not options.check:
+            parser.error(f"--{name} is for --check")
+        if value is not None and not 0 <= value < math.inf:
+            parser.error(f"--{name} must be finite and not negative, got {value}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -66,7 +85,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--strict", action="store_true", help="keep float loops; no Winograd")
     parser.add_argument("--tf32", action="store_true", help="let a GPU round float32 products")
     parser.add_argument("--remarks", action="store_true", help="say what became of each loop")
-    examples = parser.add_argument_group("example inputs, for file.py:name")
+    checking = parser.add_argument_group("comparing with the source")
+    checking.add_argument(
+        "--check", action="store_true", help="fail, naming the op, unless the results agree"
+    )
+    checking.add_argument("--seed", type=int, help="for the inputs that no file gives; default: 0")
+    checking.add_argument("--rtol", type=float, help="default: by dtype, 1e-4 for float32")
+    checking.add_argument("--atol", type=float, help="default: rtol times a typical element")
+    checking.add_argument(
+        "--emulate", action="store_true", default=None, help="run a GPU's kernels on the host"
+    )
+    examples = parser.add_argument_group("example inputs, for file.py:name or --check")
     examples.add_argument(
         "--input",
         action="append",
@@ -127,6 +156,37 @@ def _compile(
         if options.remarks:
             for remark in remarks(model.module):
                 print(remark, file=sys.stderr)
+
+
+def _check(
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+) -> None:
+    find_targets(options.target)
+    python = _PYTHON_SOURCE.fullmatch(options.source)
+    path = Path(python[1] if python else options.source)
+    if options.output != text.STREAM:
+        _check_output(path, options)
+    settings = pipeline.Options(options.target, options.strict, options.tf32)
+    backend = Backend(settings, emulate=bool(options.emulate))
+    tolerance = Tolerance(options.rtol, options.atol, options.tf32)
+
+    announce(f"checking {options.source}")
+    with contextlib.redirect_stdout(sys.stderr), sources.blaming(path), progress.shown():
+        make_inputs: checks.Inputs
+        if python:
+            source = sources.load_python(path, python[2])
+            described = source, inputs, dict(options.static), options.dynamic
+            checker = Checker(source, sources.request(*described), backend)
+            make_inputs = functools.partial(sources.request, *described)
+        else:
+            checker = Checker(path, Request(), backend)
+            make_inputs = functools.partial(checks.inputs_of_file, checker.model, inputs)
+        verdict = checks.compare(checker, make_inputs, options.seed or 0, tolerance)
+    if options.output != text.STREAM:
+        checker.program.save(options.output)
+    for remark in checker.program.remarks if options.remarks else ():
+        print(remark, file=sys.stderr)
+    print(verdict)
 
 
 def _check_output(source: Path, options: argparse.Namespace) -> None:

@@ -9,9 +9,9 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,12 @@ from tensorc.runtime import Error
 from tensorc.runtime.arrays import dtype_named
 from tensorc.tools.inputs import Array, read_array, read_number, read_value
 
+Fill: TypeAlias = Callable[[Array], None]
+"""Gives values to an input of which only the type is stated. Without one, they are zeros."""
+
 _TYPE = re.compile(r"(\w+)\[(.*)\]")
 _SIZE = re.compile(r"(?P<size>[0-9]+)|(?P<symbol>[^\W\d]\w*)(?:\s*=\s*(?P<example>[0-9]+))?")
-_DEFAULT_EXAMPLE_SIZE = 2
+DEFAULT_EXAMPLE_SIZE = 2
 """The least that no frontend takes for a special case, as it might 0 or 1."""
 
 
@@ -72,30 +75,39 @@ def request(
     inputs: Mapping[str, str],
     static: Mapping[str, str],
     dynamic: Sequence[tuple[str, int, str]],
+    fill: Fill | None = None,
 ) -> Request:
     """`static` may map a name to "", to take its value from `inputs`."""
-    types = {name: found for name, text in inputs.items() if (found := _TYPE.fullmatch(text))}
-    sizes = {name: _sizes(name, found[2]) for name, found in types.items()}
-    every_size = itertools.chain(*sizes.values())
-    examples = {size["symbol"]: int(size["example"]) for size in every_size if size["example"]}
-    values: dict[str, Any] = {}
-    axes: dict[int | str, dict[int, str]] = {}
-    for name, text in inputs.items():
-        if name in types:
-            shape = [_example_size(size, examples) for size in sizes[name]]
-            values[name] = _zeros(name, types[name][1], shape)
-            axes[name] = {n: size["symbol"] for n, size in enumerate(sizes[name]) if size["symbol"]}
-        else:
-            values[name] = read_value(name, text)
+    values, axes = examples(inputs, fill)
     for name, axis, symbol in dynamic:
         axes.setdefault(name, {})[axis] = symbol
     for name, text in static.items():
         if text:
             values[name] = _static_value(name, text)
-        elif name in types or name not in values:
+        elif name not in values or _TYPE.fullmatch(inputs[name]):
             raise CompileError(f"--static {name} needs a value; write --static {name}=VALUE")
     args = [values.pop(name) for name in _leading_parameters(source, values)]
     return Request(args, values, {name: each for name, each in axes.items() if each}, tuple(static))
+
+
+def examples(
+    inputs: Mapping[str, str], fill: Fill | None
+) -> tuple[dict[str, Any], dict[int | str, dict[int, str]]]:
+    """The value of each input, and the names of its sizes."""
+    types = {name: found for name, text in inputs.items() if (found := _TYPE.fullmatch(text))}
+    sizes = {name: _sizes(name, found[2]) for name, found in types.items()}
+    every_size = itertools.chain(*sizes.values())
+    stated = {size["symbol"]: int(size["example"]) for size in every_size if size["example"]}
+    values: dict[str, Any] = {}
+    axes: dict[int | str, dict[int, str]] = {}
+    for name, text in inputs.items():
+        if name in types:
+            shape = [_example_size(size, stated) for size in sizes[name]]
+            values[name] = example(name, types[name][1], shape, fill)
+            axes[name] = {n: size["symbol"] for n, size in enumerate(sizes[name]) if size["symbol"]}
+        else:
+            values[name] = read_value(name, text)
+    return values, axes
 
 
 def _sizes(name: str, text: str) -> list[re.Match[str]]:
@@ -110,15 +122,18 @@ def _sizes(name: str, text: str) -> list[re.Match[str]]:
 
 def _example_size(size: re.Match[str], examples: Mapping[str, int]) -> int:
     stated = size["size"] or size["example"]
-    return int(stated) if stated else examples.get(size["symbol"], _DEFAULT_EXAMPLE_SIZE)
+    return int(stated) if stated else examples.get(size["symbol"], DEFAULT_EXAMPLE_SIZE)
 
 
-def _zeros(name: str, dtype: str, shape: Sequence[int]) -> Array:
+def example(name: str, dtype: str, shape: Sequence[int], fill: Fill | None) -> Array:
     # NumPy's short codes are refused: to it "i8" and "f16" count bytes, where MLIR counts bits.
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16", dtype):
         raise CompileError(f"input {name}: a dtype is written like float32 or int64, got {dtype!r}")
     try:
-        return np.zeros(shape, dtype_named(dtype))
+        array = np.zeros(shape, dtype_named(dtype))
+        if fill is not None:
+            fill(array)
+        return array
     except (ValueError, MemoryError) as problem:
         raise CompileError(f"input {name}: cannot make an example that large: {problem}") from None
 

@@ -75,13 +75,13 @@ class Interpreter:
         *ops, last = traversal.operations(block)
         for op in ops:
             try:
-                results = self._execute(op, [values[x] for x in op.operands], values)
+                results = self.execute(op, [values[x] for x in op.operands], values)
             except InvalidOp as problem:
                 raise InputError(f"{describe_location(op.location)}: {problem}") from None
             values.update(zip(op.results, results, strict=True))
         return [values[operand] for operand in last.operands]
 
-    def _execute(
+    def execute(
         self, op: ir.Operation, operands: list[Any], values: dict[ir.Value, Any]
     ) -> list[Any]:
         if op.name == "tc.weight":
@@ -117,21 +117,27 @@ class Interpreter:
         raise LocatedError(op.location, f"the interpreter cannot run {op.name}")
 
 
+def arguments_for(
+    function: ir.Operation, leaves: Sequence[Any], weights: Mapping[str, Array]
+) -> list[Any]:
+    """Those of an entry point's first call: copies of `leaves`, and the state as it starts."""
+    arguments = []
+    for leaf, formal in zip(leaves, traversal.body(function).arguments, strict=True):
+        if (initial := models.argument_initial(formal)) is not None:
+            leaf = weights[initial]
+        elif models.argument_state(formal) is not None:
+            leaf = np.zeros(formal.type.shape)
+        is_tensor = types.is_tensor(formal.type)
+        arguments.append(np.array(leaf, types.dtype_of(formal.type)) if is_tensor else leaf)
+    return arguments
+
+
 def interpret(model: models.Model, *args: Any, **kwargs: Any) -> Any:
     """Call a model's first entry point as its compiled program would first be called."""
     function = models.entry_points(model.module)[0]
     signature = models.signature_of(function)
-    formals = list(traversal.body(function).arguments)
-    leaves = signature.bind(args, kwargs, len(formals))
-    for slot, formal in enumerate(formals):
-        if (initial := models.argument_initial(formal)) is not None:
-            leaves[slot] = model.weights[initial]
-        elif models.argument_state(formal) is not None:
-            leaves[slot] = np.zeros(formal.type.shape)
-    arguments = [
-        np.array(leaf, types.dtype_of(formal.type)) if types.is_tensor(formal.type) else leaf
-        for leaf, formal in zip(leaves, formals, strict=True)
-    ]
+    leaves = signature.bind(args, kwargs, len(traversal.body(function).arguments))
+    arguments = arguments_for(function, leaves, model.weights)
     results = list(
         map(np.array, Interpreter(model.module, model.weights).call(function, arguments))
     )

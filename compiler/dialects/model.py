@@ -136,6 +136,15 @@ class Model:
         path.write_text(text + "\n", encoding="utf-8")
 
 
+def copy_module(module: ir.Module) -> ir.Module:
+    copy = ir.Module.create(module.operation.location)
+    for name in module.operation.attributes:
+        copy.operation.attributes[name] = module.operation.attributes[name]
+    for op in traversal.operations(module.body):
+        op.clone(ip=ir.InsertionPoint(copy.body))
+    return copy
+
+
 def entry_points(module: ir.Module) -> list[ir.Operation]:
     return [op for op in traversal.functions(module) if not traversal.is_private(op)]
 

@@ -14,6 +14,7 @@ from tensorc.dialects import types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp, blaming
 from tensorc.dialects.model import Model
+from tensorc.frontends.observing import observed
 from tensorc.frontends.onnx import schemas, survey, tensors
 from tensorc.frontends.onnx.calls import CONVERTERS, Attribute, Call
 from tensorc.frontends.onnx.contents import Contents
@@ -107,6 +108,7 @@ class Scope:
             raise InvalidOp(f"no input, initializer or node gives {name!r}")
         return self.names[name] if name else None
 
+    @observed
     def _convert(self, node: NodeProto) -> None:
         session, domain = self.session, schemas.domain_of(node.domain)
         session.converted += 1
@@ -116,7 +118,7 @@ class Scope:
         opset = self.opsets.get(domain, 0)
         schema = None if function else schemas.find(domain, node.op_type, opset)
         inputs = [self._read(name) for name in node.input]
-        c = Call(self, node, schema, opset, inputs, self._attributes_of(node))
+        c = Call(self, node, schema, opset, inputs, self.attributes_of(node))
         if schema is not None:
             schemas.check(c, schema)
         if function is not None:
@@ -134,7 +136,7 @@ class Scope:
             if name:
                 self.names[name] = self._folded(results[position])
 
-    def _attributes_of(self, node: NodeProto) -> dict[str, Attribute]:
+    def attributes_of(self, node: NodeProto) -> dict[str, Attribute]:
         found = {}
         for proto in node.attribute:
             if not proto.ref_attr_name:
