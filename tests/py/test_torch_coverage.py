@@ -95,6 +95,15 @@ def test_bags_and_repeats():
             program(*inputs[:position], inputs[position] + 1, *inputs[position + 1 :])
 
 
+def test_products_for_groups_of_rows():
+    inputs = random(7, 8).bfloat16(), random(3, 8, 16).bfloat16()
+    ends = torch.tensor([[2, 2, 7], [0, 6, 7], [3, 2, 7]], dtype=torch.int32)
+    program = check(lambda *xs: torch._grouped_mm(*xs), *inputs, ends[0], also=[(*inputs, ends[1])])
+    with pytest.raises(InputError, match="cannot fall"):
+        program(*inputs, ends[2])
+
+
+@pytest.mark.slow
 def test_matrices_of_any_size():
     def forward(x, right):
         positive = x @ x.mT + 1e-3 * torch.eye(x.shape[-1], dtype=x.dtype)

@@ -1,9 +1,8 @@
 """Matrix products, Einstein sums and determinants."""
 
-from tensorc.dialects import composites, einsum, matrices, types
-from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects import composites, einsum, experts, matrices, types
+from tensorc.dialects.builder import Value
 from tensorc.dialects.diagnostics import InvalidOp
-from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import F64, I64
 from tensorc.frontends.onnx import arguments
@@ -68,7 +67,9 @@ def _grouped_matmul(c: Call) -> Value:
     order = b.sort(groups, 0)
     repeated = b.gather(x, [b.div(order, b.from_dim(picks))])
     counts = b.scatter(b.full([group_count], 0, I64), b.constant(1, I64), [groups], 0, "add")
-    products = _products_by_run(b, composites.widen(b, repeated), weights, counts, c["transB"])
+    products = experts.products_by_run(
+        b, composites.widen(b, repeated), weights, counts, c["transB"]
+    )
     places = b.scatter(b.full([rows * picks], 0, I64), b.iota(rows * picks), [order], 0)
     result = b.gather(products, [places])
     if c.has(3):
@@ -76,24 +77,3 @@ def _grouped_matmul(c: Call) -> Value:
         c.require_equal(b.shape(bias)[0], group_count, "there are {} biases for {} groups")
         result = b.create("tc.add", [result, b.gather(bias, [groups])])
     return b.cast(b.reshape(result, (rows, picks, b.shape(result)[1])), b.dtype(x))
-
-
-def _products_by_run(
-    b: Builder, x: Value, weights: Value, counts: Value, is_transposed: bool
-) -> Value:
-    """The first `counts[0]` rows of `x` times `weights[0]`, the next times `weights[1]`, ..."""
-    ends = b.scan("add", counts, 0)
-
-    def item(stack: Value, position: Dim) -> Value:
-        return b.reshape(b.narrow(stack, 0, position, 1), b.shape(stack)[1:])
-
-    def multiply_run(group: Dim, carried: list[Value]) -> list[Value]:
-        count = b.dim(item(counts, group))
-        start = b.dim(item(ends, group)) - count
-        matrix = composites.widen(b, item(weights, group))
-        equation = "mk,nk->mn" if is_transposed else "mk,kn->mn"
-        product = b.contract(b.narrow(x, 0, start, count), matrix, equation)
-        return [b.update(carried[0], product, [start, 0])]
-
-    result = b.empty((b.shape(x)[0], b.shape(weights)[1 if is_transposed else 2]), b.dtype(x))
-    return b.for_loop(0, b.shape(weights)[0], 1, [result], multiply_run)[0]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorc.dialects import composites, dims
+from tensorc.dialects import composites, dims, experts
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
-from tensorc.dialects.types import BOOL, F32
+from tensorc.dialects.types import BOOL, F32, I64
 from tensorc.frontends.torch.calls import Call, Operand, converts
 from tensorc.frontends.torch.ops_movement import repeat_each
 
@@ -64,6 +64,27 @@ def _addbmm(c: Call, x: Value, batch1: Value, batch2: Value, beta: float, alpha:
     start = c.widened(0) if beta == 0 else b.mul(c.widened(x), c.widened(beta))
     start, count = b.broadcast(start, (b.shape(batch1)[1], b.shape(batch2)[2])), b.shape(batch1)[0]
     return start if count == 0 else b.for_loop(0, count, 1, [start], add_product)[0]
+
+
+@converts("_grouped_mm")
+def _grouped_mm(
+    c: Call, x: Value, mat2: Value, offs: Value | None, bias: Value | None, out_dtype: object
+) -> Value:
+    """Each run of rows times its own matrix, as in a mixture of experts. Later rows are zero."""
+    b = c.b
+    if bias is not None or b.rank(mat2) != 3 or b.rank(x) != (3 if offs is None else 2):
+        raise InvalidOp("grouped_mm takes groups of rows, a stack of matrices and no bias")
+    if offs is None:
+        return composites.matmul(b, c.tensor(x), c.tensor(mat2))
+    ends, rows, groups = b.cast(offs, I64), b.shape(x)[0], b.shape(mat2)[0]
+    b.require_equal(b.shape(ends)[0], groups, "there are {} offsets for {} groups")
+    bounds = b.pad(ends, [1], [0])
+    counts = b.sub(ends, b.narrow(bounds, 0, 0, groups))
+    used = b.reshape(b.narrow(bounds, 0, groups, 1), ())
+    b.require(b.apply("le", 0, counts), "the offsets of groups cannot fall")
+    b.require(b.apply("le", used, b.from_dim(rows)), "the groups need more than {} rows", rows)
+    products = experts.products_by_run(b, c.widened(x), mat2, counts)
+    return b.select(b.apply("lt", composites.positions(b, x, 0), used), products, 0)
 
 
 @converts("bilinear")

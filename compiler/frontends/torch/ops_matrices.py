@@ -54,7 +54,7 @@ def _inverse(c: Call, A: Value, check_errors: bool) -> Sequence[Value]:
 @converts("linalg_solve_ex")
 def _solve_with_info(c: Call, A: Value, B: Value, left: bool, check_errors: bool) -> list[Value]:
     b = c.b
-    is_vector = b.rank(B) == 1 or b.shape(B) == b.shape(A)[:-1]
+    is_vector = c.result.ndim < b.rank(A)
     right = b.reshape(B, (*b.shape(B), 1)) if is_vector else _turned(b, B, not left)
     factored, pivots, info = _factored(b, _turned(b, A, not left), check_errors)
     found = matrices.lu_solve(b, factored, pivots, right)

@@ -148,12 +148,12 @@ def _triu_indices(c: Call, row: Dim, col: Dim, offset: int) -> Value:
 
 def _histogram_range(c: Call, x: Value, low: Operand, high: Operand) -> Sequence[Value]:
     """An empty range stands for that of the data, and is widened if that is empty too."""
-    b, ends = c.b, [c.widened(low), c.widened(high)]
+    b, ends = c.b, [c.tensor(low), c.tensor(high)]
     has_data = b.apply("lt", 0, b.from_dim(b.shape(x)[0]))
     is_open = b.apply("and", b.apply("eq", *ends), has_data)
     found = [b.reduce(extreme, x, [0]) for extreme in ("min", "max")]
     first, last = (b.select(is_open, *pair) for pair in zip(found, ends, strict=True))
-    margin = b.cast(b.apply("eq", first, last), c.wide)
+    margin = b.cast(b.apply("eq", first, last), c.dtype)
     first, last = b.sub(first, margin), b.add(last, margin)
     is_finite = b.apply("and", b.apply("lt", -math.inf, first), b.apply("lt", last, math.inf))
     is_sound = b.apply("and", is_finite, b.apply("lt", first, last))
@@ -163,7 +163,7 @@ def _histogram_range(c: Call, x: Value, low: Operand, high: Operand) -> Sequence
 
 @converts("histc")
 def _histc(c: Call, x: Value, bins: int, min: Operand, max: Operand) -> Value:
-    b, x = c.b, flat(c.b, c.widened(x))
+    b, x = c.b, flat(c.b, x)
     if not types.is_float(c.dtype):
         raise InvalidOp("histc needs floats, as in PyTorch on a CPU; cast its input")
     first, last = _histogram_range(c, x, min, max)
