@@ -41,6 +41,24 @@ def _images(b: Builder, x: Value, images: Value) -> Value:
     return along(b, composites.checked_index(b, images, b.shape(x)[0], wrap=False), 2)
 
 
+def _for_both_neighbours(b: Builder, table: Value, axis: int) -> Value:
+    """[samples, boxes, bins], or a pair of those, with two taps for each sample."""
+    samples, boxes, bins = shape = b.shape(table)[-3:]
+    return _in_plane(
+        b, b.reshape(b.broadcast(table, (2, *shape)), (2 * samples, boxes, bins)), axis
+    )
+
+
+def _linear_taps(b: Builder, point: Value, is_used: Value, size: Dim, axis: int) -> Taps:
+    """A point within a pixel of the image reads its edge, and one beyond that reads zero."""
+    limit = real(b, size, b.dtype(point))
+    is_near = b.apply("and", b.apply("le", -1, point), b.apply("le", point, limit))
+    point = b.apply("min", b.apply("max", point, 0), b.sub(limit, 1))
+    point = b.select(b.apply("and", is_used, is_near), point, -2)
+    positions, weights = resizing.taps_around(b, point, resizing.LINEAR)
+    return Taps(*(_for_both_neighbours(b, x, axis) for x in (b.cast(positions, I64), weights)))
+
+
 def align(
     b: Builder,
     combiner: str,
@@ -65,25 +83,8 @@ def align(
         corner = b.add(start, b.mul(b.cast(b.iota(bins[axis]), dtype), width))
         point = b.add(corner, b.div(b.mul(b.add(sample, 0.5), width), b.apply("max", count, 1)))
         is_used = b.apply("lt", sample, count)
-        is_near = b.apply(
-            "and", b.apply("le", -1, point), b.apply("le", point, real(b, size, dtype))
-        )
-        point = b.apply("min", b.apply("max", point, 0), real(b, size - 1, dtype))
-        positions, weights = resizing.taps_around(b, point, resizing.LINEAR)
-        two, most, *rest = b.shape(positions)
-        index, weights, inside, is_used = (
-            _in_plane(
-                b, b.reshape(b.broadcast(table, (two, most, *rest)), (two * most, *rest)), axis
-            )
-            for table in (
-                b.cast(positions, I64),
-                weights,
-                b.apply("and", is_used, is_near),
-                is_used,
-            )
-        )
-        taps.append(Taps(index, weights, inside))
-        are_used.append(on_tap_axis(b, is_used, axis, 2))
+        taps.append(_linear_taps(b, point, is_used, size, axis))
+        are_used.append(on_tap_axis(b, _for_both_neighbours(b, is_used, axis), axis, 2))
         area = b.mul(area, along(b, b.apply("max", count, 0), 2))
     terms = weighted_taps(b, channels_last(b, x), _images(b, x, images), taps)
     if combiner == "add":

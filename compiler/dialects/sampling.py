@@ -27,11 +27,10 @@ PADDINGS = ("zeros", "border", "reflection")
 
 @dataclass(frozen=True)
 class Taps:
-    """What points read along one axis, as [taps, points...]. Where not `inside`, they read zero."""
+    """What points read along one axis, as [taps, points...]. Outside the image they read zero."""
 
     index: Value
     weights: Value | None
-    inside: Value | None
 
 
 def on_tap_axis(b: Builder, table: Value, axis: int, count: int) -> Value:
@@ -42,18 +41,15 @@ def on_tap_axis(b: Builder, table: Value, axis: int, count: int) -> Value:
 
 def weighted_taps(b: Builder, x: Value, images: Value, taps: Sequence[Taps]) -> Value:
     """[taps of each axis..., points..., channels], of `x` with its channels last."""
-
-    def tables(name: str) -> list[Value]:
-        found = enumerate(getattr(axis, name) for axis in taps)
-        return [on_tap_axis(b, table, n, len(taps)) for n, table in found if table is not None]
-
-    terms = b.gather(x, [images, *tables("index")])
-    if masks := tables("inside"):
-        inside = functools.reduce(functools.partial(b.apply, "and"), masks)
-        terms = b.select(along(b, inside, 1), terms, 0)
-    if weights := tables("weights"):
-        terms = b.mul(terms, along(b, functools.reduce(b.mul, weights), 1))
-    return terms
+    count = len(taps)
+    # A gather clamps, so a border of zeros takes the place of masks. The copy also puts the
+    # channels of a pixel side by side in memory.
+    border = [0, *[1] * count, 0]
+    indices = [on_tap_axis(b, b.add(axis.index, 1), n, count) for n, axis in enumerate(taps)]
+    terms = b.gather(b.pad(x, border, border), [images, *indices])
+    tables = enumerate(axis.weights for axis in taps)
+    weights = [on_tap_axis(b, table, n, count) for n, table in tables if table is not None]
+    return b.mul(terms, along(b, functools.reduce(b.mul, weights), 1)) if weights else terms
 
 
 def _sample(b: Builder, x: Value, taps: Sequence[Taps]) -> Value:
@@ -106,9 +102,8 @@ def grid_sample(
                 point = b.select(is_in, point, fold(point))
             positions, weights = resizing.taps_around(b, point, kernel)
             positions = fold(positions)
-        inside = is_between(b, positions, 0, size) if padding == "zeros" else None
         weights = None if weights is None else b.cast(weights, b.dtype(x))
-        taps.append(Taps(b.cast(positions, I64), weights, inside))
+        taps.append(Taps(b.cast(positions, I64), weights))
     return channels_first(b, b.cast(_sample(b, channels_last(b, x), taps), dtype))
 
 
@@ -165,7 +160,7 @@ def deformed_convolution(
     for axis, regular in enumerate(crossed(b, [window.positions(b) for window in windows])):
         point = b.add(component(b, offsets, 1 + rank, axis), b.cast(regular, b.dtype(offsets)))
         positions, weights = resizing.taps_around(b, point, resizing.LINEAR)
-        taps.append(Taps(b.cast(positions, I64), weights, is_between(b, positions, 0, sizes[axis])))
+        taps.append(Taps(b.cast(positions, I64), weights))
     columns = _sample(b, x, taps)
     if mask is not None:
         columns = b.mul(columns, b.reshape(mask, (images, *extents, *counts, 1)))

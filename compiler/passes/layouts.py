@@ -95,6 +95,17 @@ def sink_through_reduction(b: Builder, node: Node) -> Value | None:
     return b.transpose(reduced, [sorted(kept).index(axis) for axis in kept])
 
 
+@RULES.on("tc.reduce")
+def find_extreme_in_stored_order(b: Builder, node: Node) -> Value | None:
+    """The least or greatest of all elements is the same through a reshape of a transpose."""
+    reshape = b.producer(node.inputs[0], "tc.reshape")
+    transpose = reshape and b.producer(reshape.inputs[0], "tc.transpose")
+    if transpose is None or b.rank(node.result) or node["combiner"] not in ("min", "max"):
+        return None
+    [source] = transpose.inputs
+    return b.reduce(node["combiner"], source, range(b.rank(source)))
+
+
 @_BEFORE_CONVOLUTIONS.on("tc.conv")
 def transpose_while_padding(b: Builder, node: Node) -> Value | None:
     """A transpose that did not cancel, as at a network's input, shares the padding's copy."""

@@ -8,6 +8,7 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.recurrent import Activation
 from tensorc.dialects.types import I64
 from tensorc.dialects.windows import component
+from tensorc.frontends.onnx.arguments import choice
 from tensorc.frontends.onnx.calls import Call, converts
 
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -127,9 +128,8 @@ def _lengths(c: Call, x: Value) -> Value | None:
 
 @converts("RNN", "GRU", "LSTM")
 def _layer(c: Call) -> list[Value]:
-    if c["direction"] not in _REVERSED:
-        raise InvalidOp(f"direction is one of {', '.join(_REVERSED)}, got {c['direction']!r}")
-    b, reversals, is_batch_first = c.b, _REVERSED[c["direction"]], bool(c.get("layout"))
+    b, is_batch_first = c.b, bool(c.get("layout"))
+    reversals = _REVERSED[choice(c, "direction", *_REVERSED)]
     order = (1, 0, 2) if is_batch_first else (0, 1, 2)
     inputs = _checked_inputs(c, len(reversals), order)
     lengths, outputs, finals = _lengths(c, inputs[0]), [], []

@@ -12,8 +12,11 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.resizing import real
 from tensorc.dialects.types import F32, F64, I64
 from tensorc.dialects.windows import along, component
+from tensorc.frontends.onnx.arguments import choice
 from tensorc.frontends.onnx.calls import Call, converts
 
+_POLICIES = ("stretch", "not_larger", "not_smaller")
+_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 """As they were named before opset 20."""
 
@@ -42,13 +45,11 @@ def _by_scales(c: Call, sizes: list[Dim], position: int) -> list[_Axis]:
 
 
 def _by_sizes(c: Call, sizes: list[Dim]) -> list[_Axis]:
-    counts, policy = c.sizes(3), c.get("keep_aspect_ratio_policy", "stretch")
+    counts, policy = c.sizes(3), choice(c, "keep_aspect_ratio_policy", *_POLICIES)
     if len(counts) != len(sizes):
         raise InvalidOp(f"resizing {len(sizes)} axes needs as many sizes, got {len(counts)}")
     if policy == "stretch":
         return [_Axis(size, count, count, size) for size, count in zip(sizes, counts, strict=True)]
-    if policy not in ("not_larger", "not_smaller"):
-        raise InvalidOp(f"keep_aspect_ratio_policy cannot be {policy!r}")
     b, p, q = c.b, counts[0], sizes[0]
     for size, count in zip(sizes[1:], counts[1:], strict=True):
         excess = p * size - count * q if policy == "not_larger" else count * q - p * size
@@ -96,8 +97,6 @@ def _centres(b: Builder, mode: str, axis: _Axis, roi: list[Value]) -> Value:
 def _nearest(b: Builder, rounding: str, centres: Value) -> Value:
     if rounding in ("floor", "ceil"):
         return b.apply(rounding, centres)
-    if rounding not in ("round_prefer_floor", "round_prefer_ceil"):
-        raise InvalidOp(f"nearest_mode cannot be {rounding!r}")
     below = b.apply("floor", centres)
     goes_up = b.apply(
         "lt" if rounding == "round_prefer_floor" else "le", 0.5, b.sub(centres, below)
@@ -117,10 +116,10 @@ def _regions(c: Call, count: int) -> list[list[Value]]:
 def _resize(c: Call) -> Value:
     b, x = c.b, c.tensor(0)
     shape, dtype = b.shape(x), b.dtype(x)
-    named = [c.axis(axis, len(shape)) for axis in c.get("axes") or range(len(shape))]
+    named = c.axes(c.get("axes") or range(len(shape)), len(shape))
     sizes, scales = [shape[axis] for axis in named], 1 if c.op_type == "Upsample" else 2
-    if _is_given(c, scales) == _is_given(c, 3) or len(set(named)) != len(named):
-        raise InvalidOp("give either scales or sizes, and name each axis once")
+    if _is_given(c, scales) == _is_given(c, 3):
+        raise InvalidOp("give either scales or sizes, and not both")
     found = _by_sizes(c, sizes) if _is_given(c, 3) else _by_scales(c, sizes, scales)
     axes = dict(zip(named, found, strict=True))
     transform = c.get("coordinate_transformation_mode", "asymmetric")
@@ -128,9 +127,7 @@ def _resize(c: Call) -> Value:
     rois = dict(zip(named, _regions(c, len(named)), strict=True)) if crops else {}
     kernels = {"nearest": None, "linear": resizing.LINEAR}
     kernels["cubic"] = resizing.cubic(c.get("cubic_coeff_a", -0.75))
-    if c["mode"] not in kernels:
-        raise InvalidOp(f"mode is nearest, linear or cubic, got {c['mode']!r}")
-    kernel = kernels[c["mode"]]
+    kernel = kernels[choice(c, "mode", *kernels)]
     if kernel is not None:
         x = composites.widen(b, x) if types.is_float(dtype) else b.cast(x, F64)
     outside = []
@@ -145,7 +142,8 @@ def _resize(c: Call) -> Value:
                 along(b, b.apply("or", b.apply("lt", centres, 0), beyond), len(shape) - 1 - n)
             )
         if kernel is None:
-            x = b.gather(x, [b.cast(_nearest(b, c.get("nearest_mode", "floor"), centres), I64)], n)
+            nearest = _nearest(b, choice(c, "nearest_mode", *_ROUNDINGS), centres)
+            x = b.gather(x, [b.cast(nearest, I64)], n)
             continue
         stretch: Operand = 1
         if c.get("antialias"):
@@ -190,12 +188,10 @@ def _image_and_boxes(c: Call, columns: int, bins: list[int]) -> tuple[Value, Val
 def _roi_align(c: Call) -> Value:
     b, bins = c.b, [c["output_height"], c["output_width"]]
     x, boxes = _image_and_boxes(c, 4, bins)
-    transform = c.get("coordinate_transformation_mode", "output_half_pixel")
-    if c["mode"] not in ("avg", "max") or transform not in ("half_pixel", "output_half_pixel"):
-        raise InvalidOp(f"regions cannot be aligned by {c['mode']!r} and {transform!r}")
+    transform = choice(c, "coordinate_transformation_mode", "output_half_pixel", "half_pixel")
     boxes, least = (b.sub(boxes, 0.5), None) if transform == "half_pixel" else (boxes, 1)
     images, samples = b.reshape(c.tensor(2), b.shape(boxes)[:1]), max(c["sampling_ratio"], 0)
-    combiner = "add" if c["mode"] == "avg" else "max"
+    combiner = "add" if choice(c, "mode", "avg", "max") == "avg" else "max"
     result = regions.align(b, combiner, x, images, boxes, bins, samples, least)
     return b.cast(result, c.input_dtype(0))
 

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorc.dialects import composites, dims, padding, pooling, windows
-from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects import composites, dims, elementary, padding, pooling, windows
+from tensorc.dialects.builder import Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.sampling import deformed_convolution
 from tensorc.dialects.windows import Window, along
+from tensorc.frontends.onnx.arguments import choice, ranked
 from tensorc.frontends.onnx.calls import Call, converts
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -24,11 +25,9 @@ def _listed(c: Call, name: str, count: int, default: int) -> list[int]:
 
 def _explicit(c: Call, sizes: Sequence[Dim], taps: Sequence[Dim]) -> list[Window]:
     """The windows that the attributes give, but for automatic padding."""
-    count, mode = len(sizes), c.get("auto_pad", "NOTSET") or "NOTSET"
+    count, mode = len(sizes), choice(c, "auto_pad", "NOTSET", "VALID", *_SAME)
     if not count or len(taps) != count:
         raise InvalidOp(f"a window of {len(taps)} axes cannot slide over {count} spatial axes")
-    if mode not in ("NOTSET", "VALID", *_SAME):
-        raise InvalidOp(f"auto_pad is NOTSET, VALID, SAME_UPPER or SAME_LOWER, got {mode!r}")
     for found, stated in zip(taps, _listed(c, "kernel_shape", count, 0), strict=True):
         if stated:
             c.require_equal(found, stated, "the filters have {} taps, but kernel_shape says {}")
@@ -127,8 +126,6 @@ def _causal_conv(c: Call) -> list[Value]:
     b, x, filters, gap = c.b, c.tensor(0), _wide(c, 1), c.get("dilation", 1)
     if b.rank(x) != 3 or b.rank(filters) != 3 or not isinstance(taps := b.shape(filters)[2], int):
         raise InvalidOp("the input and the weight need three axes, and the kernel a static size")
-    if c["activation"] not in ("none", "silu", "swish"):
-        raise InvalidOp(f"activation is none, silu or swish, got {c['activation']!r}")
     batch, channels, length = b.shape(x)
     kept = Window(length, taps, dilation=gap).span - 1
     past = c.tensor(3) if c.has(3) else b.full((batch, channels, kept), 0, b.dtype(x))
@@ -143,16 +140,14 @@ def _causal_conv(c: Call) -> list[Value]:
         for tap in range(taps)
     ]
     result = _with_bias(c, functools.reduce(b.add, terms), 2)
-    if c["activation"] != "none":
+    if choice(c, "activation", "none", "silu", "swish") != "none":
         result = b.mul(result, composites.sigmoid(b, result))
     return [_rounded(c, result), b.narrow(samples, 2, length, kept)]
 
 
 @converts("Col2Im")
 def _col2im(c: Call) -> Value:
-    if c.b.rank(c.tensor(0)) != 3:
-        raise InvalidOp(f"the input needs three axes, got {c.b.type(c.tensor(0))}")
-    return windows.fold(c.b, c.tensor(0), _explicit(c, c.sizes(1), c.ints(2)))
+    return windows.fold(c.b, ranked(c, 0, "the input", 3), _explicit(c, c.sizes(1), c.ints(2)))
 
 
 @converts("MaxPool")
@@ -172,13 +167,10 @@ def _max_pool(c: Call) -> list[Value]:
 @converts("AveragePool")
 def _average_pool(c: Call) -> Value:
     axes = windows_of(c, c.tensor(0), c["kernel_shape"])
+    if c["count_include_pad"]:
+        # ONNX's reference and tests count what a ceil-mode window overhangs. PyTorch does not.
+        axes = [replace(axis, high=axis.overhang, ceil_mode=False) for axis in axes]
     return pooling.average(c.b, c.tensor(0), axes, bool(c["count_include_pad"]))
-
-
-def _power(b: Builder, x: Value, exponent: float) -> Value:
-    if exponent in (1, 2):
-        return x if exponent == 1 else b.mul(x, x)
-    return b.apply("sqrt", x) if exponent == 0.5 else b.apply("pow", x, exponent)
 
 
 @converts("LpPool", "GlobalLpPool")
@@ -186,12 +178,12 @@ def _lp_pool(c: Call) -> Value:
     if c["p"] < 1:
         raise InvalidOp(f"p must be positive, got {c['p']}")
     b = c.b
-    powers = _power(b, b.apply("abs", _wide(c, 0)), c["p"])
+    powers = elementary.power(b, b.apply("abs", _wide(c, 0)), c["p"])
     if c.op_type == "LpPool":
         totals = pooling.pool(b, "add", powers, windows_of(c, powers, c["kernel_shape"]))
     else:
         totals = b.reduce("add", powers, range(2, b.rank(powers)), keepdims=True)
-    return _rounded(c, _power(b, totals, 1 / c["p"]))
+    return _rounded(c, elementary.power(b, totals, 1 / c["p"]))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -216,14 +208,14 @@ def _max_unpool(c: Call) -> Value:
 def _pad(c: Call) -> Value:
     b, x, widths = c.b, c.tensor(0), c.sizes(1)
     rank = b.rank(x)
-    axes = [c.axis(axis, rank) for axis in c.ints(3)] if c.has(3) else list(range(rank))
+    axes = c.axes(c.ints(3), rank) if c.has(3) else list(range(rank))
     if len(widths) != 2 * len(axes):
         raise InvalidOp(f"padding {len(axes)} axes needs {2 * len(axes)} pads, got {len(widths)}")
     low: list[Dim] = [0] * rank
     high = low.copy()
     for n, axis in enumerate(axes):
         low[axis], high[axis] = widths[n], widths[len(axes) + n]
-    if c["mode"] != "constant":
+    if choice(c, "mode", "constant", "reflect", "edge", "wrap") != "constant":
         return padding.crop_and_extend(b, x, low, high, c["mode"])
     has_fill = c.has(2) and b.type(c.tensor(2)).size != 0
     return padding.pad_or_crop(b, x, low, high, b.reshape(c.tensor(2), ()) if has_fill else 0)

@@ -17,7 +17,7 @@ from tensorc.dialects.types import F32, F64, I64, DType
 from tensorc.frontends.torch.calls import Call, converts
 
 _SMALL_RESULT = 128
-"""Up to this sum of its sizes, eager's `nearest` ignores a scale that keeps or doubles a size."""
+"""Up to this height plus width, 2-D `nearest` ignores a scale that keeps or doubles a size."""
 
 _MODES: dict[str, tuple[str, Kernel | None]] = {
     **{f"upsample_nearest{rank}d": ("nearest", None) for rank in (1, 2, 3)},
@@ -54,7 +54,7 @@ def _nearest(
         step = b.cast(step, F64) if isinstance(step, Value) else step
         return b.cast(b.cast(b.mul(b.add(b.cast(places, F64), 0.5), step), F32), I64)
     index = b.cast(b.mul(b.cast(places, F32), step), I64)
-    if not scale or scale in (1, 2) or len(sizes) == 1:
+    if not scale or scale in (1, 2) or len(sizes) != 2:
         return index
     is_small = b.apply("le", b.from_dim(sum(sizes)), _SMALL_RESULT)
     for factor in (1, 2):

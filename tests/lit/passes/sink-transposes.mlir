@@ -43,3 +43,23 @@ func.func @one_before_a_convolution_shares_the_paddings_copy(%x: tensor<2x3x8xf3
   %3 = "tc.conv"(%2, %w) {strides = [1], dilations = [1]} : (tensor<2x9x1x3xf32>, tensor<2x3x1x4xf32>) -> tensor<2x8x1x4xf32>
   return %3 : tensor<2x8x1x4xf32>
 }
+
+// CHECK-LABEL: @the_greatest_of_all_is_found_in_stored_order
+// CHECK-NEXT: "tc.reduce"(%arg0) {axes = [0, 1], combiner = "max"}
+// CHECK-NEXT: return
+func.func @the_greatest_of_all_is_found_in_stored_order(%x: tensor<2x3xf32>) -> tensor<f32> {
+  %0 = "tc.transpose"(%x) {order = [1, 0]} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+  %1 = "tc.reshape"(%0) {shape = [6]} : (tensor<3x2xf32>) -> tensor<6xf32>
+  %2 = "tc.reduce"(%1) {combiner = "max", axes = [0]} : (tensor<6xf32>) -> tensor<f32>
+  return %2 : tensor<f32>
+}
+
+// CHECK-LABEL: @a_resized_image_keeps_its_layout
+// CHECK-NEXT: "tc.gather"(%arg0, %arg1) {axis = 0
+// CHECK-NEXT: return
+func.func @a_resized_image_keeps_its_layout(%x: tensor<4x5x8xf32>, %rows: tensor<9xi64>) -> tensor<9x5x8xf32> {
+  %0 = "tc.transpose"(%x) {order = [2, 0, 1]} : (tensor<4x5x8xf32>) -> tensor<8x4x5xf32>
+  %1 = "tc.gather"(%0, %rows) {axis = 1} : (tensor<8x4x5xf32>, tensor<9xi64>) -> tensor<8x9x5xf32>
+  %2 = "tc.transpose"(%1) {order = [1, 2, 0]} : (tensor<8x9x5xf32>) -> tensor<9x5x8xf32>
+  return %2 : tensor<9x5x8xf32>
+}
