@@ -29,7 +29,7 @@ pytest: $(VENV)/.test $(VENV)/hip-headers
 # Pretrained models, fresh installs, a dense sweep of the math functions, and more random programs.
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
-	TC_RANDOM_PROGRAMS=40:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
+	TC_RANDOM_PROGRAMS=16:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
 
 # The op and fusion tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
 GPUS ?= cuda:sm_80 cuda:sm_90 rocm:gfx942 rocm:gfx1100

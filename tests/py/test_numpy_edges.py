@@ -2,12 +2,22 @@
 
 import numpy as np
 import pytest
+from edge_support import (
+    LENGTHS,
+    check_large_offsets,
+    check_layouts,
+    check_long_sums,
+    on_each_vendor,
+)
 from numpy_support import assert_same, check, floats
 
 import tensorc as tc
 from tensorc.runtime import InputError
 
+pytestmark = on_each_vendor
+
 LENGTH = {0: {0: "n"}}
+BOTH_LENGTHS = {0: {0: "n"}, 1: {0: "n"}}
 
 
 def test_nan_wins_at_every_position():
@@ -28,17 +38,37 @@ def test_masked_rows_cancellation_and_overflow():
         normal = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + 1e-5)
         gelu = 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3)))
         powers = half**0, half**0.25, half**0.5
-        return weights / weights.sum(-1, keepdims=True), normal, gelu, np.log(np.exp(x)), powers
+        curves = gelu, np.tanh(x), np.log(np.exp(x))
+        return weights / weights.sum(-1, keepdims=True), normal, curves, powers
 
     scores = np.array([[0, -np.inf], [-np.inf, -np.inf]], np.float32)
     rows = np.array([[50000, 50002, 50004, 50006], [7, 7, 7, 7]], np.float32)
-    check(f, (scores, rows, np.float32([-120, -25, 25, 95, 120]), np.float16([4096] * 17)))
+    large, half = np.float32([-120, -25, 25, 95, 120]), np.float16([4096])
+    calls = [(scores, rows, np.resize(large, n), np.resize(half, n)) for n in LENGTHS]
+    check(f, *calls, dynamic={2: {0: "n"}, 3: {0: "n"}})
+
+
+def test_attention_of_large_halves_and_of_sizes_of_one():
+    def f(q, v):
+        # NumPy's own float16 scores would overflow.
+        scores = np.matmul(q, q.mT, dtype=np.float32) / 8
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return (weights / weights.sum(-1, keepdims=True)).astype(v.dtype) @ v
+
+    shapes = [(3, 5, 64), (1, 5, 64), (3, 1, 64)]
+    calls = [(np.full(shape, 40, np.float16), floats(*shape, dtype=np.float16)) for shape in shapes]
+    both = {0: "batch", 1: "length"}
+    check(f, *calls, dynamic={0: both, 1: both})
 
 
 def test_long_sums():
-    program = tc.compile(lambda x: x.sum(), floats(3), dynamic=LENGTH)
-    assert program(np.ones(2**25, np.float32)) == 2**25
-    assert program(np.full(10**7, 0.1, np.float32)) == pytest.approx(10**6, rel=1e-5)
+    check_long_sums(tc.compile(lambda x: x.sum(), floats(3), dynamic=LENGTH))
+
+
+def test_large_offsets():
+    check_large_offsets(
+        lambda table, i: tc.compile(lambda table, i: (table[-1:], table[i]), table, i)
+    )
 
 
 def test_division_casts_and_integer_products():
@@ -49,7 +79,9 @@ def test_division_casts_and_integer_products():
         return x // y, x % y, picks, chains, u.astype(np.int32) @ v, u @ v
 
     x, y = np.int32([-9, 9, -9, -(2**31), 5]), np.int32([4, -4, -4, -1, 0])
-    check(f, (x, y, np.float32([0.4]), np.full(64, 255, np.uint8), np.full(64, 127, np.int8)))
+    others = np.float32([0.4]), np.full(64, 255, np.uint8), np.full(64, 127, np.int8)
+    calls = [(np.resize(x, n), np.resize(y, n), *others) for n in LENGTHS]
+    check(f, *calls, dynamic=BOTH_LENGTHS)
 
 
 def test_indices_are_checked_before_any_write():
@@ -91,6 +123,35 @@ def test_inputs_of_any_layout_are_read_and_updated():
         ours, theirs = base.copy(), base.copy()
         assert_same(program(a, ours[::2, ::-2].T), f(a, theirs[::2, ::-2].T))
         assert_same(ours, theirs)
+
+
+def test_a_copy_is_not_changed_with_its_source():
+    def f(a, b):
+        b[...] = a
+        a *= 2
+        return b
+
+    check(
+        f,
+        *[(floats(n), floats(n, seed=1)) for n in LENGTHS],
+        dynamic=BOTH_LENGTHS,
+    )
+
+
+def test_strides_and_wrong_shapes():
+    check_layouts(
+        tc.compile(lambda x: x.reshape(4, -1) + 1, floats(8), dynamic=LENGTH),
+        tc.compile(lambda x: x.reshape(-1) + 1, floats(4, 6)),
+    )
+
+
+def test_a_scan_of_no_rows():
+    def f(xs, start):
+        return tc.scan(lambda carry, x: (carry + x, carry * x), start, xs)
+
+    program = tc.compile(f, floats(2, 3), floats(3), dynamic=LENGTH)
+    assert_same(program(floats(2, 3), floats(3)), f(floats(2, 3), floats(3)))
+    assert_same(program(floats(0, 3), floats(3)), (floats(3), floats(0, 3)))
 
 
 def test_an_exit_before_the_limit():

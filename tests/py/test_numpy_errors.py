@@ -117,7 +117,7 @@ def selects_by_mask(x, n):
 
 
 def passes_where(x, n):
-    return np.sum(x, where=x > 0)  # np.sum is not supported with where=
+    return np.nansum(x, where=x > 0)  # np.nansum is not supported with where=
 
 
 def passes_order(x, n):
@@ -219,13 +219,13 @@ def test_refusal_names_the_line(function):
 
 def test_unsupported_functions_are_listed_together():
     def f(x):
-        values = np.linalg.inv(np.outer(x, np.sinc(x)))
-        return np.median(values @ x) + x.searchsorted(0)
+        values = np.linalg.pinv(np.outer(x, np.i0(x)))
+        return np.unwrap(values @ x) + x.byteswap()
 
     with pytest.raises(tc.CompileError) as caught:
         Interpreted(f, floats(3))
     listed = re.findall(r"([\w.]+) \(.+?:\d+:\d+\)", str(caught.value))
-    assert listed == ["np.sinc", "np.linalg.inv", "np.median", "ndarray.searchsorted"]
+    assert listed == ["np.i0", "np.linalg.pinv", "np.unwrap", "ndarray.byteswap"]
 
 
 def test_any_function_runs_on_known_values():

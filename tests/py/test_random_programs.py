@@ -16,7 +16,7 @@ import tensorc as tc
 from tensorc.dialects import composites
 from tensorc.frontends.numpy import storage, ufuncs
 
-SEEDS = range(*map(int, os.environ.get("TC_RANDOM_PROGRAMS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("TC_RANDOM_PROGRAMS", "0:16").split(":")))
 PARTS = [SEEDS[start : start + 8] for start in range(0, len(SEEDS), 8)]
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from tensorc.dialects import types
 from tensorc.dialects.types import BOOL, F64
-from tensorc.frontends.numpy import frames, operands
+from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axis_argument
 from tensorc.frontends.numpy.tracers import Array
 
 MAX_TAPS = 256
-"""Each element of a convolution's shorter operand becomes one op."""
+"""Each element of one operand of a convolution becomes one op."""
 
 
 def _along(a: Array, axis: int, start: Any, stop: Any) -> Any:
@@ -24,26 +24,34 @@ def _along(a: Array, axis: int, start: Any, stop: Any) -> Any:
 def _slide(a: Array, v: Array, mode: str, is_convolution: bool) -> Any:
     if mode not in ("full", "same", "valid") or (a.ndim, v.ndim) != (1, 1):
         raise ValueError("expected two vectors, and the mode 'full', 'same' or 'valid'")
-    is_swapped = (v.size > a.size) is True
-    signal, taps = (v, a) if is_swapped else (a, v)
-    count = taps.size
-    if not isinstance(count, int) or not 0 < count <= MAX_TAPS:
-        raise frames.refusal(f"the shorter operand needs a fixed size from 1 to {MAX_TAPS}")
-    operands.require(signal.size >= count, "an operand of dynamic size must be the longer one")
-    dtype = np.result_type(a.dtype, v.dtype)
-    wide = types.F32 if types.is_float(dtype) and dtype != F64 else dtype
-    signal, taps = signal.astype(wide), taps[:: -1 if is_convolution else 1].astype(wide)
-    margins = {"full": (count - 1, count - 1), "same": (count // 2, (count - 1) // 2)}
-    margin = margins.get(mode, (0, 0))
-    padded, is_inside = np.pad(signal, margin), np.pad(np.ones_like(signal, BOOL), margin)
-    size = padded.size - count + 1
+    # A correlation is a convolution with `v` reversed, and either operand can be the taps.
+    fixed = [x for x in (v, a) if isinstance(x.size, int) and x.size <= MAX_TAPS]
+    if not fixed:
+        raise frames.refusal(f"one operand needs a fixed size of at most {MAX_TAPS}")
+    operands.require((a.size > 0) & (v.size > 0), "the operands cannot be empty")
+    kernel = v if is_convolution else v[::-1]
+    signal, taps = (a, kernel) if min(fixed, key=len) is v else (kernel, a)
+    dtype, count = np.result_type(a.dtype, v.dtype), taps.size
+    wide = types.accumulator(dtype)
+    signal, taps = signal.astype(wide), taps[::-1].astype(wide)
+    short, long = (invoke(extreme, a.size, v.size) for extreme in (min, max))
+    # NumPy centres a correlation from the other end when `v` is the longer.
+    centre = (short - 1 + (0 if is_convolution else invoke(min, long - a.size, 1))) // 2
+    spans = {"same": (centre, long), "valid": (short - 1, long - short + 1)}
+    start, size = map(operands.dim, spans.get(mode, (0, long + short - 1)))
+
+    def window(x: Array, tap: int) -> Array:
+        b = session.builder()
+        padded = b.pad(x.emit(), [count - 1], [count - 1])
+        return operands.new_array(b.narrow(padded, 0, start + tap, size))
+
+    is_inside = np.ones_like(signal, BOOL)
     # The padding adds nothing, even beside an infinite tap.
     terms = (
-        np.where(is_inside[n : n + size], padded[n : n + size] * taps[n], wide.type(0))
+        np.where(window(is_inside, n), window(signal, n) * taps[n], wide.type(0))
         for n in range(count)
     )
-    total = functools.reduce(operator.add, terms)
-    return total[:: -1 if is_swapped and not is_convolution else 1].astype(dtype)
+    return functools.reduce(operator.add, terms).astype(dtype)
 
 
 @implements(np.convolve)

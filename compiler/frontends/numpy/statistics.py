@@ -162,12 +162,12 @@ def _quantile(
         return ranked.finished(ranked.at(_ROUNDINGS[method](positions)), q.shape)
     below = np.floor(positions)
     weights = positions - below if method == "linear" else (positions != below) * 0.5
-    wide = types.accumulator(dtype)
-    low, high = (ranked.at(below + n).astype(wide) for n in (0, 1))
+    low, high = (ranked.at(below + n) for n in (0, 1))
     if not types.is_float(dtype):
         return ranked.finished(low, q.shape)
     # From the nearer end, as NumPy does it, so that the ends are exact.
-    up, down = (high - low) * weights.astype(wide), (high - low) * (1 - weights).astype(wide)
+    wide = types.accumulator(dtype)
+    up, down = ((high - low) * part.astype(wide) for part in (weights, 1 - weights))
     return ranked.finished(np.where(weights < 0.5, low + up, high - down).astype(dtype), q.shape)
 
 

@@ -259,6 +259,11 @@ def integer(dim: Dim, bounds: Bounds = SIZES) -> Any:
     return dim if isinstance(dim, int) else Number(dim, bounds)
 
 
+def function_behind(method: str) -> Any:
+    """What is traced for an attribute of `np.ndarray`."""
+    return getattr(np if method in _LIKE_FUNCTIONS else np.ndarray, method)
+
+
 class NumpyValue(Tracer):
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -312,7 +317,7 @@ class NumpyValue(Tracer):
             return dispatch.invoke(getattr(np, name), self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        method = getattr(np if name in _LIKE_FUNCTIONS else np.ndarray, name)
+        method = function_behind(name)
         if not callable(method):
             raise frames.refusal(f"the array attribute {name} is not supported")
         return functools.partial(dispatch.invoke, method, self)
