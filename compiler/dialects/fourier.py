@@ -74,6 +74,7 @@ def _in_two_steps(b: Builder, x: Signal, radix: Dim, rest: Dim, sign: int) -> Co
 
 def _by_convolution(b: Builder, x: Signal, sign: int) -> Complex:
     length, dtype = b.shape(x[0])[1], b.dtype(x[0])
+    padded: Dim
     if isinstance(length, int):
         side, padded = None, 1 << (2 * length - 1).bit_length()
     else:

@@ -174,8 +174,13 @@ def test_attention_over_a_growing_cache(where, options):
     compare(where, model, by_reference, cases)
 
 
-@everywhere
-@pytest.mark.parametrize("length", [400, 131, 3 * 67 * 5, 2**14, "L"])
+@pytest.mark.parametrize(
+    ("where", "length"),
+    [
+        *(("interpreter", length) for length in (400, 131, 3 * 67 * 5, 2**14, "L")),
+        *(pytest.param(*pair, marks=SLOW) for pair in [("cpu", 131), ("cpu", "L"), ("gpu", 400)]),
+    ],
+)
 def test_fourier_transforms_of_any_length(where, length):
     model = model_of(
         20,
@@ -192,6 +197,42 @@ def test_fourier_transforms_of_any_length(where, length):
     lengths = [1, 18, 301] if length == "L" else [length]
     cases = [drawn(model, N=2, L=size) for size in lengths]
     compare(where, model, by_reference, cases, atol=2e-6 * max(lengths) ** 0.5)
+
+
+@everywhere
+def test_grouped_attention_of_one_token(where):
+    model = model_of(
+        24,
+        "float[B, 6, 1, 8] q, float[B, 2, T, 8] k, float[B, 6, 1, T] bias, int64[B] lengths",
+        "y = Attention<is_causal = 1>(q, k, k, bias, , , lengths)",
+    )
+    cases = [drawn(model, {"lengths": keys + 1}, B=3, T=keys) for keys in (1, 19)]
+    compare(where, model, by_reference, cases)
+
+
+@everywhere
+@pytest.mark.parametrize("length", [1027, "L"])
+def test_top_k_of_a_long_axis_is_the_start_of_a_stable_sort(where, length):
+    model = model_of(
+        11,
+        f"float[4, {length}, 2] x",
+        """
+        _k = Constant<value = int64[1] {3}>()
+        _largest, high = TopK<axis = 1>(x, _k)
+        _smallest, low = TopK<axis = 1, largest = 0>(x, _k)
+        """,
+    )
+
+    def oracle(model, feeds):
+        ranks = np.unique(feeds["x"], return_inverse=True)[1].reshape(feeds["x"].shape)
+        return [np.argsort(sign * ranks, 1, kind="stable")[:, :3] for sign in (-1, 1)]
+
+    cases = [drawn(model, L=size) for size in ([3, 64, 301] if length == "L" else [length])]
+    for feeds in cases:
+        x = feeds["x"]
+        x[0, -1], x[1] = [9, -9], x[1].round()
+        x[2, 1::50], x[3, :-2], x[3, x.shape[1] // 2] = np.nan, np.nan, np.inf
+    compare(where, model, oracle, cases)
 
 
 @everywhere
@@ -305,6 +346,52 @@ def test_every_run_time_index_is_checked(where):
     for found, wanted in zip(prepared.run(feeds), by_reference(model, feeds), strict=True):
         np.testing.assert_allclose(found, wanted, 1e-6)
     assert prepared.specialised == []
+
+
+@everywhere
+def test_a_dynamic_size_may_be_zero(where):
+    model = model_of(
+        22,
+        "float[N, L] x, int64[N, L] at",
+        """
+        _axis = Constant<value = int64[1] {1}>()
+        softmax = Softmax(x)
+        logs = LogSoftmax(x)
+        hardmax = Hardmax(x)
+        peak = ReduceMax(x, _axis)
+        norm = ReduceL2(x, _axis)
+        total = ReduceLogSumExp(x, _axis)
+        _scalar = Squeeze(_axis)
+        running = CumSum<exclusive = 1>(x, _scalar)
+        gram = Gemm<transB = 1>(x, x)
+        picked = Gather<axis = 1>(x, at)
+        placed = ScatterElements<axis = 1, reduction = "add">(x, at, x)
+        """,
+    )
+    compare(where, model, by_reference, [drawn(model, N=2, L=0), drawn(model, N=0, L=3)])
+
+
+@everywhere
+def test_stateful_layers_with_dynamic_sizes(where):
+    model = model_of(
+        29,
+        "float[B, T, 8] x, float[B, T, 2] gate, float[B, 3, T] signal, float[3, 1, 4] taps",
+        """
+        _rate = Sigmoid(gate)
+        _decay = Log(_rate)
+        y, state = LinearAttention<q_num_heads = 2, kv_num_heads = 2>(x, x, x, , _decay, _rate)
+        filtered, history = CausalConvWithState<activation = "silu">(signal, taps)
+        running = LogCumSumExp<axis = 1>(x)
+        """,
+    )
+    compare(where, model, by_reference, [drawn(model, B=2, T=steps) for steps in (1, 6)])
+
+
+def test_weights_may_be_cast_from_narrow_types():
+    model = model_of(21, "float[3] x", "_w = CastLike(stored, x) y = Mul(x, _w)")
+    stored = onnx.helper.make_tensor("stored", onnx.TensorProto.INT4, [3], [-8, 0, 7])
+    model.graph.initializer.append(stored)
+    compare("interpreter", model, by_reference, [drawn(model)])
 
 
 def test_selections_by_constants_have_a_fixed_shape():

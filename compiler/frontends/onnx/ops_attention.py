@@ -91,8 +91,11 @@ def _fused(
 ) -> Value:
     shape, heads = b.shape(q), b.shape(k)[1]
     masks = [] if mask is None else [b.broadcast(mask, (*shape[:3], b.shape(k)[2]))]
-    if heads != shape[1]:
-        sharers = shape[1] // heads
+    sharers = shape[1] // heads
+    if heads != shape[1] and shape[2] == 1 and not is_causal:
+        # For one token, the heads that share keys become rows, and read them once.
+        q, *masks = (b.reshape(x, (shape[0], heads, sharers, b.shape(x)[3])) for x in (q, *masks))
+    elif heads != shape[1]:
         q, *masks = (_grouped(b, x, heads, sharers) for x in (q, *masks))
         k, v = (_grouped(b, x, b.shape(x)[1], 1) for x in (k, v))
         k, v = (b.broadcast(x, (*b.shape(x)[:2], sharers, *b.shape(x)[3:])) for x in (k, v))

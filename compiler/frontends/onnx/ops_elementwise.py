@@ -45,8 +45,16 @@ converts("GreaterOrEqual")(lambda c: c.b.apply("le", c.tensor(1), c.tensor(0)))
 converts("Reciprocal")(lambda c: c.b.div(1, c.tensor(0)))
 converts("IsNaN")(lambda c: composites.is_nan(c.b, c.tensor(0)))
 converts("Where")(lambda c: c.b.select(*c.tensors()))
-converts("Cast")(lambda c: c.b.cast(c.tensor(0), c.dtype(c["to"])))
-converts("CastLike")(lambda c: c.b.cast(c.tensor(0), c.input_dtype(1)))
+
+
+@converts("Cast", "CastLike")
+def _cast(c: Call) -> Value:
+    dtype = c.dtype(c["to"]) if c.op_type == "Cast" else c.input_dtype(1)
+    source = c.input_dtype(0)
+    # Weights may be stored in a type that we do not compute in, such as int4 or float8.
+    is_narrow = source.itemsize == 1 and not types.is_supported(source)
+    x = c.array(c.constant(0).astype(F32)) if is_narrow else c.tensor(0)
+    return c.b.cast(x, dtype)
 
 
 def as_float(b: Builder, x: Value) -> Value:

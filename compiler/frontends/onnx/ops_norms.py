@@ -86,26 +86,30 @@ def _trailing_axes(c: Call, x: Value) -> range:
     return range(c.axis(c["axis"], c.b.rank(x)), c.b.rank(x))
 
 
+def _stretched(c: Call, position: int, x: Value) -> Value | None:
+    """An optional input like `x`, which itself is never broadcast."""
+    b, given = c.b, c.optional(position)
+    return None if given is None else b.broadcast(b.cast(given, b.dtype(x)), b.shape(x))
+
+
 @converts("LayerNormalization")
 def _layer_norm(c: Call) -> list[Value]:
-    b, x = c.b, c.tensor(0)
-    axes, scale = _trailing_axes(c, x), b.broadcast(c.tensor(1), b.shape(x))
-    shift = b.broadcast(c.tensor(2), b.shape(x)) if c.has(2) else None
-    result = composites.normalize(b, x, axes, c["epsilon"], scale, shift)
+    b, x = c.b, composites.widen(c.b, c.tensor(0))
+    axes, scale, shift = _trailing_axes(c, x), _stretched(c, 1, x), _stretched(c, 2, x)
+    result = b.cast(composites.normalize(b, x, axes, c["epsilon"], scale, shift), c.input_dtype(0))
     if not c.wants(1) and not c.wants(2):
         return [result]
-    wide = composites.widen(b, x)
-    variance = composites.variance(b, wide, axes, keepdims=True)
-    statistics = composites.mean(b, wide, axes, True), _inverse_deviation(b, variance, c["epsilon"])
+    variance = composites.variance(b, x, axes, keepdims=True)
+    statistics = composites.mean(b, x, axes, True), _inverse_deviation(b, variance, c["epsilon"])
     return [result, *(b.cast(value, c.dtype(c["stash_type"])) for value in statistics)]
 
 
 @converts("RMSNormalization")
 def _rms_norm(c: Call) -> Value:
     b, x = c.b, composites.widen(c.b, c.tensor(0))
-    scale = b.broadcast(c.tensor(1), b.shape(x))
+    scale = _stretched(c, 1, x)
     result = composites.normalize(b, x, _trailing_axes(c, x), c["epsilon"], scale, centre=False)
-    return b.cast(result, b.dtype(scale))
+    return b.cast(result, c.input_dtype(1))
 
 
 @converts("LpNormalization")

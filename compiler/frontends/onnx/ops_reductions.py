@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorc.dialects import composites, dims, types
+from tensorc.dialects import composites, dims, selection, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.types import I64
 from tensorc.frontends.onnx import arguments
@@ -80,10 +80,6 @@ def _reduce(c: Call) -> Value:
     return b.reshape(result, [size for axis, size in enumerate(b.shape(x)) if axis not in axes])
 
 
-def _with_unit_axis(b: Builder, x: Value, axis: int) -> Value:
-    return b.reshape(x, (*b.shape(x)[:axis], 1, *b.shape(x)[axis:]))
-
-
 @converts("ArgMax", "ArgMin")
 def _arg_extreme(c: Call) -> Value:
     b, x, combiner = c.b, c.tensor(0), c.op_type.removeprefix("Arg").lower()
@@ -93,7 +89,8 @@ def _arg_extreme(c: Call) -> Value:
         position = b.sub(b.from_dim(b.shape(x)[axis] - 1), from_end)
     else:
         position = composites.arg_extreme(b, combiner, x, axis)
-    return _with_unit_axis(b, position, axis) if c["keepdims"] else position
+    kept = (*b.shape(x)[:axis], 1, *b.shape(x)[axis + 1 :])
+    return b.reshape(position, kept) if c["keepdims"] else position
 
 
 @converts("CumSum", "CumProd")
@@ -170,8 +167,5 @@ def _top_k(c: Call) -> list[Value]:
     axis = c.axis(c["axis"], b.rank(x))
     size, message = b.shape(x)[axis], "TopK cannot take {} elements of {}"
     c.require_nonnegative(dims.minimum(count, size - count), message, count, size)
-    if count == 1 and c["largest"]:
-        order = _with_unit_axis(b, composites.arg_extreme(b, "max", x, axis), axis)
-    else:
-        order = b.narrow(b.sort(x, axis, descending=bool(c["largest"])), axis, 0, count)
+    order = selection.top_positions(b, x, axis, count, bool(c["largest"]))
     return [composites.take_along(b, x, order, axis), order]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, dims, scattering
+from tensorc.dialects import composites, dims, scattering, selection
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
@@ -192,9 +192,9 @@ def _sort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) ->
 
 @converts("topk")
 def _topk(c: Call, x: Value, k: Dim, dim: int, largest: bool, sorted: bool) -> Sequence[Value]:
-    b, axis, order = c.b, c.axis(x, dim), _argsort(c, x, dim, largest)
-    if b.rank(x):
-        size = b.shape(x)[axis]
-        b.require_nonnegative(size - k, "topk cannot take {} elements of {}", k, size)
-        order = b.narrow(order, axis, 0, k)
-    return _with_values(c, x, dim, order)
+    b, axis = c.b, c.axis(x, dim)
+    if not b.rank(x):
+        return _sort(c, x, dim, largest)
+    size = b.shape(x)[axis]
+    b.require_nonnegative(size - k, "topk cannot take {} elements of {}", k, size)
+    return _with_values(c, x, dim, selection.top_positions(b, x, axis, k, largest))
