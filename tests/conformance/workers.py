@@ -45,6 +45,9 @@ class Worker:
     def stop(self):
         process, self.process = self.process, None
         if process:
+            # With its pipe closed, an idle worker leaves by itself and cleans up.
+            self.connection.close()
+            process.join(5)
             process.kill()
             process.join()
 

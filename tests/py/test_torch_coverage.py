@@ -27,7 +27,7 @@ def core_ops():
 
 
 def test_every_core_op_is_converted_decomposed_or_refused_for_a_reason():
-    ops, decomposed = list(core_ops()), rewriting.decompositions([], writes=False)
+    ops, decomposed = list(core_ops()), rewriting.decompositions(False, False)
     left = [op for op in ops if not graphs.is_supported(op) and op not in decomposed]
     assert len(ops) > 180 and len(left) < 15
     assert [op for op in left if not limits.reason_against(op)] == []

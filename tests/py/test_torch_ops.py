@@ -35,6 +35,7 @@ def test_unary_functions(dtype):
 
 def test_activations():
     names = "relu relu6 silu mish hardsigmoid hardswish hardtanh leaky_relu elu softplus logsigmoid"
+    names += " rrelu"
 
     def forward(x, finite):
         results = {name: getattr(F, name)(x) for name in names.split()}

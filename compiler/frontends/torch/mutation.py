@@ -18,6 +18,7 @@ from tensorc.frontends.torch.ops_layers import DROPOUTS
 _ALWAYS_FRESH = {
     *("linalg_det", "det", "linalg_slogdet", "slogdet", "logdet", "linalg_inv", "inverse"),
     *("linalg_solve", "linalg_solve_ex", "linalg_cholesky", "linalg_lu_factor", "bilinear"),
+    "rrelu",
     *("linear", "matmul", "conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"),
     *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "softmax", "log_softmax"),
     *("batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm", "relu6"),

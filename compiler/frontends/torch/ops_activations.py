@@ -2,6 +2,7 @@
 
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.frontends.torch.calls import Call, Operand, converts
 from tensorc.frontends.torch.ops_pointwise import clamp, unary
 
@@ -38,6 +39,13 @@ def _hardtanh(c: Call, x: Value, min_val: Operand, max_val: Operand) -> Value:
 def _leaky_relu(c: Call, x: Value, negative_slope: Operand) -> Value:
     b, x = c.b, c.widened(x)
     return b.select(b.apply("lt", 0, x), x, b.mul(x, c.widened(negative_slope)))
+
+
+@converts("rrelu")
+def _rrelu(c: Call, x: Value, lower: float, upper: float, training: bool, generator: None) -> Value:
+    if training:
+        raise InvalidOp("rrelu is in training mode; call .eval() on the module first")
+    return _leaky_relu(c, x, (lower + upper) / 2)
 
 
 @converts("prelu")
