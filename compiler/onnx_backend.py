@@ -19,7 +19,7 @@ from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import Model
 from tensorc.dialects.types import Array
 from tensorc.frontends.onnx import entry
-from tensorc.frontends.onnx.reading import Source
+from tensorc.frontends.onnx.reading import Source, run_time_inputs
 from tensorc.runtime import trees
 from tensorc.runtime.errors import InputError
 
@@ -34,7 +34,7 @@ class Prepared(base.BackendRep):
     ) -> None:
         self._source, self._build = Source(model), build
         graph = self._source.proto.graph
-        self._inputs = entry.run_time_inputs(graph)
+        self._inputs = run_time_inputs(graph)
         self._outputs = base.namedtupledict("Outputs", [output.name for output in graph.output])
         self._programs: list[tuple[list[str], list[object], Callable[..., Any]]] = []
         self.specialised: list[str] = []

@@ -5,6 +5,7 @@ import pytest
 from onnx_support import compare, interpreted, parse, random
 
 import tensorc as tc
+from tensorc.frontends.onnx import loops
 
 builds = pytest.mark.parametrize(
     "build", [interpreted, pytest.param(tc.compile, marks=pytest.mark.slow)]
@@ -57,6 +58,14 @@ def test_an_early_exit_cuts_the_scan_outputs(limit, build):
 
 
 @builds
+def test_scan_outputs_past_the_reserved_size(build, monkeypatch):
+    monkeypatch.setattr(loops, "MAX_RESERVED", 12)
+    x = np.float32([1, 0.5, -1])
+    calls = [[9, T, x, np.float32(2**trips)] for trips in (2, 3, 4, 20)]
+    compare(early_exit("n"), *calls, [0, T, x, x[0]], build=build)
+
+
+@builds
 def test_scan_along_any_axis_in_either_direction(build):
     model = parse("""g (float[3] h, float[3, n] xs, float[n, 3] ws) => (last, ys, zs) {
         last, ys, zs = Scan<num_scan_inputs = 2, scan_input_axes = [-1, 0],
@@ -78,7 +87,8 @@ def test_scan_along_any_axis_in_either_direction(build):
 def test_nested_loops_and_branches_see_outer_names(build):
     model = parse("""g (int64 n, float[m, 2] x) => (y, rows)
         <bool yes = {1}, int64 two = {2}, int64 zero = {0}, float[2] start = {0, 1}> {
-        y, rows = Loop<body = outer (int64 i, bool c, float[2] s) => (bool d, float[2] t, float[2] r) {
+        y, rows = Loop<body = outer (int64 i, bool c, float[2] s)
+            => (bool d, float[2] t, float[2] r) {
             d = Identity(yes)
             row = Gather(x, i)
             t = Loop<body = inner (int64 j, bool e, float[2] u) => (bool f, float[2] v) {
@@ -148,7 +158,9 @@ def test_sequences_and_optionals():
         b = SequenceAt(pairs, last)
         fewer = SequenceErase(rows, first)
         more = SequenceInsert(fewer, a, last)
-        scaled = SequenceMap<body = m (float[n] r, float[n] s) => (float[n] t) { t = Mul(r, s) }>(more, a)
+        scaled = SequenceMap<body = m (float[n] r, float[n] s) => (float[n] t) {
+            t = Mul(r, s)
+        }>(more, a)
         c = ConcatFromSequence<axis = -1, new_axis = 1>(scaled)
         d = SequenceLength(pairs)
         some = Optional(x)

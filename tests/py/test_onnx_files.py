@@ -45,6 +45,7 @@ def test_the_tool_compiles_a_file_with_external_data(tmp_path):
         ("location", "gone.bin", "gone.bin, but there is no such file"),
         ("location", "../other.bin", "../other.bin, outside the model's folder"),
         ("location", "{folder}/other.bin", "other.bin, outside the model's folder"),
+        ("location", "link.bin", "link.bin, outside the model's folder"),
         ("offset", "8", "2400 bytes from offset 8 of the weights.bin, which has 2400"),
         ("offset", "soon", "'w' is damaged"),
         ("length", "100", "takes 2400 bytes"),
@@ -53,6 +54,7 @@ def test_the_tool_compiles_a_file_with_external_data(tmp_path):
 def test_bad_external_data(tmp_path, key, value, message):
     path = save_apart(tmp_path / "inner")
     (tmp_path / "other.bin").write_bytes(bytes(2400))
+    (tmp_path / "inner/link.bin").symlink_to(tmp_path / "other.bin")
     model = onnx.load(path, load_external_data=False)
     [entry] = [x for x in model.graph.initializer[0].external_data if x.key == key]
     entry.value = value.format(folder=tmp_path)
@@ -61,6 +63,20 @@ def test_bad_external_data(tmp_path, key, value, message):
         tc.trace(path)
     with pytest.raises(tc.CompileError, match="pass the model's path"):
         tc.trace(model)
+
+
+def test_a_model_and_its_data_may_both_be_links(tmp_path):
+    for file in save_apart(tmp_path / "blobs").parent.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    np.testing.assert_array_equal(tc.trace(tmp_path / "a model.onnx").weights["w"], random(20, 30))
+
+
+def test_a_constant_is_stored_once():
+    model = functions(3, "h = local.F{0}(x) y = local.F{0}(h)")
+    value = numpy_helper.from_array(random(300, 2))
+    model.functions[-1].node[0].CopyFrom(helper.make_node("Add", ["x", "w"], ["y"]))
+    model.functions[-1].node.append(helper.make_node("Constant", [], ["w"], value=value))
+    assert len(tc.trace(model).weights) == 1
 
 
 def test_damaged_files_are_refused_or_read(tmp_path):

@@ -91,8 +91,8 @@ def test_slices_of_a_symbolic_axis():
 
 @builds
 def test_sizes_from_run_time_tensors(build):
-    model = parse("""g (float[1, 3] x, int64[2] s, int64[2] parts, float a, float d, int64 i, int64 j)
-        => (e, t, c, p, q, r, u, v) <float ten = {10}, int64 one = {1}> {
+    model = parse("""g (float[1, 3] x, int64[2] s, int64[2] parts, float a, float d,
+        int64 i, int64 j) => (e, t, c, p, q, r, u, v) <float ten = {10}, int64 one = {1}> {
         e = Expand(x, s)
         t = Tile(x, s)
         c = ConstantOfShape<value = int32[1] {7}>(s)
@@ -106,6 +106,7 @@ def test_sizes_from_run_time_tensors(build):
     program = compare(model, first, second, build=build)
     for position, bad in [
         (1, [-1, 3]),
+        (1, [2, 2]),
         (1, [2**40, 2**40]),
         (2, [2, 2]),
         (4, np.float32(0)),

@@ -17,7 +17,7 @@ from tensorc.dialects.model import Model
 from tensorc.dialects.types import Array
 from tensorc.frontends.examples import Request
 from tensorc.frontends.onnx import entry
-from tensorc.frontends.onnx.reading import Source
+from tensorc.frontends.onnx.reading import Source, run_time_inputs
 from tensorc.runtime.arrays import as_array
 from tensorc.runtime.errors import InputError
 
@@ -38,7 +38,7 @@ def trace(model: ModelProto | Path, request: Request) -> Model:
 
 
 def _examples(source: Source, request: Request) -> dict[str, Array]:
-    names = [info.name for info in entry.run_time_inputs(source.proto.graph)]
+    names = [info.name for info in run_time_inputs(source.proto.graph)]
     if len(request.args) > len(names) or not request.kwargs.keys() <= set(
         names[len(request.args) :]
     ):

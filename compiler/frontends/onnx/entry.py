@@ -12,7 +12,7 @@ from tensorc.dialects.diagnostics import InvalidOp, blaming
 from tensorc.dialects.model import Argument, Model
 from tensorc.dialects.types import Array
 from tensorc.frontends.onnx import graphs, schemas, survey, tensors
-from tensorc.frontends.onnx.reading import Source
+from tensorc.frontends.onnx.reading import Source, run_time_inputs
 from tensorc.frontends.onnx.tensors import Item, Stored
 from tensorc.runtime import trees
 from tensorc.runtime.signature import Parameter, Signature
@@ -32,12 +32,6 @@ class Inputs:
     """Whether to compile in the example of any input that a shape or an attribute depends on."""
     specialised: list[str] = field(default_factory=list)
     """Receives the names of those. The program still takes them, and must be given the same."""
-
-
-def run_time_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Older exporters list the initializers among the inputs."""
-    stored = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
-    return [info for info in graph.input if info.name not in stored]
 
 
 def build(source: Source, inputs: Inputs) -> Model:

@@ -13,7 +13,7 @@ from onnx import FunctionProto, GraphProto, NodeProto
 from tensorc.dialects import types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp, blaming
-from tensorc.dialects.model import Model
+from tensorc.dialects.model import INLINE_LIMIT, Model
 from tensorc.frontends.observing import observed
 from tensorc.frontends.onnx import schemas, survey, tensors
 from tensorc.frontends.onnx.calls import CONVERTERS, Attribute, Call
@@ -30,6 +30,7 @@ class Session:
         self.contents = Contents(b, model.weights)
         self.converted = 0
         self._model = model
+        self._weight_names: dict[int, str] = {}
 
     def tensor(self, item: Item) -> Value:
         if item is None or isinstance(item, list):
@@ -39,10 +40,13 @@ class Session:
             return item
         array = item.array
         tensors.dtype_of(tensors.code_of(array.dtype))
-        name = item.name
-        if types.is_float(array.dtype) and array.size > 1 and item.name != Stored.name:
-            return self._model.weight(self.b, array, name)
-        return self._model.tensor(self.b, array, name)
+        is_learned = item.is_initializer and types.is_float(array.dtype) and array.size > 1
+        if array.size <= INLINE_LIMIT and not is_learned:
+            return self.b.constant(array)
+        # Names repeat between subgraphs, and each array is to be stored once.
+        weight = self._model.weight(self.b, array, self._weight_names.get(id(array), item.name))
+        self._weight_names[id(array)] = weight.owner.attributes["name"].value
+        return weight
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,10 @@ class Scope:
         storage = self.session.storage
         names: dict[str, Item] = {}
         for tensor in graph.initializer:
-            names[tensor.name] = Stored(storage.array(tensor), _weight_name(tensor.name))
+            names[tensor.name] = Stored(storage.array(tensor), _weight_name(tensor.name), True)
         for sparse in graph.sparse_initializer:
             name = sparse.values.name
-            names[name] = Stored(storage.dense(sparse), _weight_name(name))
+            names[name] = Stored(storage.dense(sparse), _weight_name(name), True)
         inner = self.names.new_child({**names, **inputs})
         scope = replace(self, names=inner, place=place, depth=depth + 1)
         return scope._convert_all(graph.node, [output.name for output in graph.output])

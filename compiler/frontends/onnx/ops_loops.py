@@ -1,38 +1,26 @@
 """Loop and Scan, as `scf.for` and `scf.while`, in the forms that tensor evolution reads.
 
-A scan output is a carried tensor, of which each trip writes a row. A loop whose carries change
-shape, or are sequences, is unrolled.
+A loop whose carries change shape, or are sequences, is unrolled.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
-from tensorc.dialects import dims, types
+from tensorc.dialects import dims
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.types import I64, TensorType
-from tensorc.frontends.onnx import subgraphs, tensors
+from tensorc.frontends.onnx import loops, subgraphs, tensors
 from tensorc.frontends.onnx.calls import Call, converts
 from tensorc.frontends.onnx.ops_sequences import stack
 from tensorc.frontends.onnx.tensors import Item, Stored
 
 MAX_UNROLLED = 1024
-MAX_RESERVED = 1 << 24
-"""In elements. A loop that may end early reserves its scan outputs for every trip up to this size.
-Past it, the loop runs twice, first to count its trips."""
-
-_Trip: TypeAlias = Callable[[Dim, Sequence[Item]], list[Item]]
-"""From the trip's number and the carries, to the carries and then a row of each scan output."""
 
 _TRUE = Stored(np.array(True))
-
-
-class _Unsteady(Exception):
-    """Why a loop cannot be an `scf` op."""
+_NO_LIMIT = 2**63 - 1
 
 
 @converts("Loop")
@@ -45,7 +33,7 @@ def _loop(c: Call) -> list[Item]:
     try:
         with draft.building():
             results = _rolled_loop(c, body, initial)
-    except _Unsteady as reason:
+    except loops.Unsteady as reason:
         draft.drop()
         return _unrolled_loop(c, body, initial, str(reason))
     draft.keep()
@@ -65,51 +53,23 @@ def _run_body(c: Call, body: GraphProto, number: Dim, carried: Sequence[Item]) -
 
 def _rolled_loop(c: Call, body: GraphProto, items: Sequence[Item]) -> list[Value]:
     b, session = c.b, c.scope.session
-    initial = _carries(c, items)
-    limit = session.contents.scalar(b.reshape(c.tensor(0), ())) if c.has(0) else None
+    initial = _tensors(c, items)
+    limit = session.contents.scalar(b.reshape(c.tensor(0), ())) if c.has(0) else _NO_LIMIT
     starts = b.reshape(c.tensor(1), ()) if c.has(1) else b.constant(True)
-    has_rows = len(body.output) > 1 + len(initial)
 
-    def trip(number: Dim, carried: Sequence[Item]) -> list[Item]:
-        return _run_body(c, body, number, carried)[1:]
+    def trip(number: Dim, carried: list[Value]) -> list[Value]:
+        return _tensors(c, _run_body(c, body, number, carried)[1:])
+
+    def trip_and_test(number: Dim, carried: list[Value]) -> list[Value]:
+        goes_on, *results = _tensors(c, _run_body(c, body, number, carried[1:]))
+        return [b.reshape(goes_on, ()), *results]
 
     # The specification has a loop with a trip count and no condition ignore the body's.
-    if limit is not None and (not c.has(1) or _keeps_going(c, body)):
-        known = session.contents.known(starts)
-        if known is None:
-            limit = b.dim(b.select(starts, b.from_dim(limit), 0))
-        return _counted(
-            c, dims.maximum(limit, 0) if known is None or known else 0, initial, trip, has_rows
-        )
-
-    rows = _row_types(c, initial, trip) if has_rows else []
-    reserved = sum(row.size for row in rows) * limit if isinstance(limit, int) else None
-    is_reserved = isinstance(reserved, int) and reserved <= MAX_RESERVED
-    stacks = (
-        [b.empty((dims.maximum(limit, 0), *row.shape), row.dtype) for row in rows]
-        if is_reserved and limit is not None
-        else []
-    )
-
-    def test(state: list[Value]) -> Value:
-        count, goes_on = state[:2]
-        if limit is None or limit == np.iinfo(I64).max:
-            return goes_on
-        return b.apply("and", b.apply("lt", count, b.from_dim(limit)), goes_on)
-
-    def step(state: list[Value]) -> list[Value]:
-        count, _, *carried = state
-        number = b.dim(count)
-        goes_on, *results = _run_body(c, body, number, carried[: len(initial)])
-        goes_on = b.reshape(session.tensor(goes_on), ())
-        return [b.add(count, 1), goes_on, *_advance(c, number, carried, len(initial), results)]
-
-    count, _, *results = b.while_loop([b.from_dim(0), starts, *initial, *stacks], test, step)
-    trips = dims.maximum(b.dim(count), 0)
-    if rows and not stacks:
-        return _counted(c, trips, initial, trip, has_rows)
-    filled = [b.narrow(x, 0, 0, trips) for x in results[len(initial) :]]
-    return [*results[: len(initial)], *filled]
+    if not c.has(0) or (c.has(1) and not _keeps_going(c, body)):
+        return loops.conditional(b, limit, [starts, *initial], trip_and_test)[1:]
+    if not session.contents.known(starts):
+        limit = session.contents.scalar(b.select(starts, b.from_dim(limit), 0))
+    return loops.counted(b, dims.maximum(limit, 0), initial, trip)
 
 
 def _keeps_going(c: Call, body: GraphProto) -> bool:
@@ -132,56 +92,10 @@ def _keeps_going(c: Call, body: GraphProto) -> bool:
     return isinstance(item, Stored) and item.array.size == 1 and bool(item.array.item() == 1)
 
 
-def _carries(c: Call, items: Sequence[Item]) -> list[Value]:
+def _tensors(c: Call, items: Sequence[Item]) -> list[Value]:
     if any(item is None or isinstance(item, list) for item in items):
-        raise _Unsteady("the loop carries a sequence or an optional")
+        raise loops.Unsteady("the loop carries a sequence or an optional")
     return list(map(c.scope.session.tensor, items))
-
-
-def _counted(c: Call, trips: Dim, initial: list[Value], trip: _Trip, has_rows: bool) -> list[Value]:
-    rows = _row_types(c, initial, trip) if has_rows else []
-    stacks = [c.b.empty((trips, *row.shape), row.dtype) for row in rows]
-
-    def step(number: Dim, carried: list[Value]) -> list[Value]:
-        return _advance(c, number, carried, len(initial), trip(number, carried[: len(initial)]))
-
-    return c.b.for_loop(0, trips, 1, [*initial, *stacks], step)
-
-
-def _advance(
-    c: Call, number: Dim, carried: list[Value], count: int, results: list[Item]
-) -> list[Value]:
-    """The first `count` results replace carries, and the others are rows of the rest of them."""
-    b, advanced = c.b, _carries(c, results[:count])
-    for old, new in zip(map(b.type, carried), map(b.type, advanced), strict=False):
-        changes = [y - x for x, y in zip(old.shape, new.shape, strict=False) if x != y]
-        is_certain = any(dims.is_nonnegative(n) or dims.is_nonnegative(-n) for n in changes)
-        if old.rank != new.rank or is_certain:
-            raise _Unsteady(f"a carried value changes from {old} to {new}")
-    for whole, item in zip(carried[count:], results[count:], strict=False):
-        row = c.scope.session.tensor(item)
-        starts = [number, *[0] * b.rank(row)]
-        advanced.append(b.update(whole, b.reshape(row, (1, *b.shape(row))), starts))
-    return advanced
-
-
-def _row_types(c: Call, initial: list[Value], trip: _Trip) -> list[TensorType]:
-    """Found by converting the body once more, since a loop of no trips has them too."""
-    b, rows = c.b, []
-
-    def step(number: Dim, carried: list[Value]) -> list[Value]:
-        results = trip(number, carried)
-        rows.extend(b.type(c.scope.session.tensor(item)) for item in results[len(initial) :])
-        return _advance(c, number, carried, len(initial), results)
-
-    draft = subgraphs.Draft(c)
-    with draft.building():
-        b.for_loop(0, types.MAX_ELEMENTS, 1, initial, step)
-    is_decided_inside = any(draft.decides(row.shape) for row in rows)
-    draft.drop()
-    if is_decided_inside:
-        raise _Unsteady("the size of a scan output depends on values computed in the loop")
-    return rows
 
 
 def _unrolled_loop(c: Call, body: GraphProto, carried: list[Item], reason: str) -> list[Item]:
@@ -191,7 +105,7 @@ def _unrolled_loop(c: Call, body: GraphProto, carried: list[Item], reason: str) 
             raise InvalidOp(f"{reason}, so the number of trips must be known at compile time")
         return int(array.item())
 
-    limit = value_of(c.inputs[0]) if c.has(0) else np.iinfo(I64).max
+    limit = value_of(c.inputs[0]) if c.has(0) else _NO_LIMIT
     goes_on = c.inputs[1] if c.has(1) else _TRUE
     rows: list[list[Item]] = []
     count = len(carried)
@@ -233,13 +147,13 @@ def _scan(c: Call) -> list[Value]:
     for x in sequences:
         c.require_equal(trips, b.shape(x)[0], "scan inputs need one length, got {} and {}")
 
-    def trip(number: Dim, carried: Sequence[Item]) -> list[Item]:
+    def trip(number: Dim, carried: list[Value]) -> list[Value]:
         rows = [b.reshape(b.narrow(x, 0, number, 1), b.shape(x)[1:]) for x in sequences]
-        return subgraphs.run(c, "body", [*carried, *rows])
+        return _tensors(c, subgraphs.run(c, "body", [*carried, *rows]))
 
     try:
-        results = _counted(c, trips, inputs[:count], trip, len(body.output) > count)
-    except _Unsteady as reason:
+        results = loops.counted(b, trips, inputs[:count], trip)
+    except loops.Unsteady as reason:
         raise InvalidOp(str(reason)) from None
     for n, (axis, is_reversed) in enumerate(_ways(c, "output", len(results) - count), count):
         order = list(range(1, b.rank(results[n])))

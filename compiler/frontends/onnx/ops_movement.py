@@ -128,7 +128,13 @@ def _transpose(c: Call) -> Value:
 
 @converts("Expand")
 def _expand(c: Call) -> Value:
-    return c.b.broadcast(c.tensor(0), broadcast_shapes(c.shape(0), tuple(c.sizes(1))))
+    b, sizes = c.b, tuple(c.sizes(1))
+    shape = broadcast_shapes(c.shape(0), sizes)
+    for size, target in zip(sizes[::-1], shape[::-1], strict=False):
+        if size not in (1, target):
+            fits = (b.apply("eq", b.from_dim(size), b.from_dim(n)) for n in (1, target))
+            b.require(b.apply("or", *fits), "cannot broadcast a size of {} to {}", size, target)
+    return b.broadcast(c.tensor(0), shape)
 
 
 @converts("Tile")
@@ -160,10 +166,10 @@ def _split(c: Call) -> list[Value]:
     if not lengths and c.get("num_outputs") is None:
         lengths = [size // count] * count
     elif not lengths:
-        most = dims.ceil_divide(size, c["num_outputs"]) if c["num_outputs"] == count else None
-        if most is None:
+        if c["num_outputs"] != count:
             raise InvalidOp(f"num_outputs is {c['num_outputs']}, but there are {count} outputs")
-        ends = [dims.minimum(most * n, size) for n in range(count)] + [size]
+        most = dims.ceil_divide(size, count)
+        ends = [*(dims.minimum(most * n, size) for n in range(count)), size]
         lengths = [end - start for start, end in itertools.pairwise(ends)]
     if len(lengths) != count:
         raise InvalidOp(f"{count} outputs need as many lengths, got {len(lengths)}")
@@ -188,20 +194,20 @@ def _slice(c: Call) -> Value:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = b.shape(x)[axis]
         step = max(-types.MAX_ELEMENTS, min(step, types.MAX_ELEMENTS))
-        if step < 0 and start != -1:
-            # Unlike Python, ONNX goes backwards from the first element if it starts before that.
-            is_far = isinstance(start, int) and abs(start) >= types.MAX_ELEMENTS
-            start = (
-                (-1 if start > 0 else 0)
-                if isinstance(start, int) and is_far
-                else dims.maximum(start, -size)
-            )
+        start = start if step > 0 else _backward_start(start, size)
         first, count = composites.slice_span(size, start, end, step)
         x = b.narrow(
-            x, axis, first if count != 0 else 0, count, abs(step) if count not in (0, 1) else 1
+            x, axis, 0 if count == 0 else first, count, 1 if count in (0, 1) else abs(step)
         )
         x = b.flip(x, [axis] if step < 0 else [])
     return x
+
+
+def _backward_start(start: Dim, size: Dim) -> Dim:
+    """Unlike Python, ONNX goes backwards from the first element if it starts before that."""
+    if isinstance(start, int) and abs(start) >= types.MAX_ELEMENTS:
+        return -1 if start > 0 else 0
+    return start if start == -1 else dims.maximum(start, -size)
 
 
 @converts("DepthToSpace")

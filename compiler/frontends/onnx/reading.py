@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.frontends.onnx import schemas
@@ -17,7 +17,7 @@ class Source:
     def __init__(self, model: ModelProto | Path) -> None:
         is_file = isinstance(model, Path)
         self.name = model.name if isinstance(model, Path) else "model"
-        self.storage = Storage(model.parent if isinstance(model, Path) else None)
+        self.storage = Storage(model if isinstance(model, Path) else None)
         proto = _parse(model) if isinstance(model, Path) else model
         where = str(model) if is_file else "the model"
         if not proto.HasField("graph") or not proto.opset_import:
@@ -32,6 +32,12 @@ class Source:
     def function_of(self, node: NodeProto) -> FunctionProto | None:
         """The model's own function that `node` calls."""
         return self._functions.get((node.domain, node.op_type, node.overload))
+
+
+def run_time_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Older exporters list the initializers among the inputs."""
+    stored = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
+    return [info for info in graph.input if info.name not in stored]
 
 
 def _parse(path: Path) -> ModelProto:
@@ -57,13 +63,20 @@ def _in_known_opset(model: ModelProto, where: str) -> ModelProto:
     if opset >= OLDEST_OPSET or _means_the_same_later(model, opset):
         return model
     try:
-        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        converted = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        if _ranks(converted) != _ranks(model):
+            raise ValueError("it would change the rank of an input")
+        return converted
     except Exception as problem:
         # The converter is C++, and what it throws arrives as any of several types.
         raise CompileError(
             f"cannot compile {where}: it uses opset {opset}, and onnx cannot convert it to "
             f"{OLDEST_OPSET} ({str(problem).strip()}); export it again with a newer opset"
         ) from None
+
+
+def _ranks(model: ModelProto) -> list[int]:
+    return [len(x.type.tensor_type.shape.dim) for x in run_time_inputs(model.graph)]
 
 
 def _means_the_same_later(model: ModelProto, opset: int) -> bool:

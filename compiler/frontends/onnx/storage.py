@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,18 @@ MAX_DENSE = 1 << 31
 
 
 class Storage:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._arrays: dict[int, tuple[TensorProto, Array]] = {}
         self._files: dict[str, memoryview] = {}
 
     def array(self, tensor: TensorProto) -> Array:
         """External data is mapped, and not read until it is used."""
+        if id(tensor) not in self._arrays:
+            self._arrays[id(tensor)] = tensor, self._decode(tensor)
+        return self._arrays[id(tensor)][1]
+
+    def _decode(self, tensor: TensorProto) -> Array:
         dtype, shape = tensors.stored_dtype(tensor.data_type), tuple(tensor.dims)
         try:
             if min(shape, default=0) < 0:
@@ -68,16 +75,19 @@ class Storage:
         return data[start : start + length]
 
     def _map(self, location: str, name: str) -> memoryview:
-        if self._folder is None:
+        if self._model is None:
             raise InvalidOp(
                 f"the data of {name!r} is in the file {location}; "
                 "pass the model's path, or load the model with its external data"
             )
-        # Links are followed: caches of downloaded models are made of them.
-        if Path(location).is_absolute() or ".." in Path(location).parts:
-            raise InvalidOp(f"the data of {name!r} is in {location}, outside the model's folder")
-        path = self._folder / location
+        path = self._model.parent / location
         try:
+            # In a cache of downloads, the model and its data are both links into another folder.
+            folders = self._model.parent.resolve(), self._model.resolve().parent
+            if not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+                raise InvalidOp(
+                    f"the data of {name!r} is in {location}, outside the model's folder"
+                )
             if not path.is_file():
                 raise InvalidOp(f"the data of {name!r} is in {path}, but there is no such file")
             with path.open("rb") as file:

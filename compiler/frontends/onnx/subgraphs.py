@@ -8,6 +8,7 @@ from onnx import GraphProto
 
 from tensorc.dialects import dims, traversal
 from tensorc.dialects.diagnostics import InvalidOp
+from tensorc.frontends.onnx import loops
 from tensorc.frontends.onnx.calls import Call
 from tensorc.frontends.onnx.tensors import Item
 
@@ -22,7 +23,7 @@ def graph_of(c: Call, name: str, input_count: int) -> GraphProto:
 
 
 def run(c: Call, name: str, inputs: Sequence[Item] = ()) -> list[Item]:
-    """The outputs of the graph in the attribute `name`, one for each of the node's."""
+    """The outputs of the graph in the attribute `name`."""
     graph = graph_of(c, name, len(inputs))
     names = {info.name: item for info, item in zip(graph.input, inputs, strict=False)}
     place = f"{ir.Location.current.name_str}, in {name}"
@@ -44,8 +45,7 @@ class Draft:
 
     def decides(self, shape: dims.Shape) -> bool:
         """Whether a size depends on a value that is computed in the draft."""
-        origins = (symbol.origin[0] for size in shape for symbol in dims.symbols(size))
-        return any(traversal.is_defined_in(origin, self._holder) for origin in origins)
+        return loops.depends_on_inside(shape, self._holder)
 
     def keep(self) -> None:
         """Move the ops to the insertion point."""

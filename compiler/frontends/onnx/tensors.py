@@ -18,6 +18,7 @@ class Stored:
 
     array: Array
     name: str = "constant"
+    is_initializer: bool = False
 
 
 Item: TypeAlias = "ir.Value | Stored | list[Item] | None"
