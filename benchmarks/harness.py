@@ -43,6 +43,7 @@ class Engine:
     call: Callable[[], object]
     expected: Sequence[Array]
     """The oracle's arrays, in the order that `arrays_in` finds the result's."""
+    tolerance: float = TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class _Timer:
         # Comparing with a result that has passed is quick, and so leaves the caches warmer.
         is_repeat = len(arrays) == len(self._verified) > 0
         if not is_repeat or not all(map(_is_same, arrays, self._verified)):
-            check(self._label, arrays, self.engine.expected)
+            check(self._label, arrays, self.engine.expected, self.engine.tolerance)
             self._verified = [array.copy() for array in arrays]
         return seconds
 
@@ -133,7 +134,9 @@ def arrays_in(result: object) -> list[Array]:
     return [array for part in parts for array in arrays_in(part)]
 
 
-def check(label: str, arrays: Sequence[Array], expected: Sequence[Array]) -> None:
+def check(
+    label: str, arrays: Sequence[Array], expected: Sequence[Array], tolerance: float = TOLERANCE
+) -> None:
     found, wanted = ([(str(x.dtype), x.shape) for x in side] for side in (arrays, expected))
     if found != wanted:
         raise WrongResult(f"{label}: expected {wanted}, got {found}")
@@ -141,7 +144,7 @@ def check(label: str, arrays: Sequence[Array], expected: Sequence[Array]) -> Non
         if reference.dtype.kind in "biu":
             if not np.array_equal(actual, reference):
                 raise WrongResult(f"{label}: output {position} differs from the oracle's")
-        elif not (error := _norm(actual - reference)) <= TOLERANCE * _norm(reference):
+        elif not (error := _norm(actual - reference)) <= tolerance * _norm(reference):
             relative = f"{error:.3g} against a norm of {_norm(reference):.3g}"
             raise WrongResult(f"{label}: output {position} has an L2 error of {relative}")
 

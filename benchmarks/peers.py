@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -24,14 +25,18 @@ def onnx_file(case: str, model: torch.nn.Module, example: torch.Tensor) -> Path:
     return folder / "model.onnx"
 
 
-def onnx_runtime(path: Path, threads: int) -> Callable[[Array], object]:
+def onnx_session(path: Path, threads: int) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def onnx_runtime(path: Path, threads: int) -> Callable[[Array], object]:
+    session = onnx_session(path, threads)
     return lambda x: session.run(None, {"x": x})
 
 

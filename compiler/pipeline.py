@@ -50,7 +50,7 @@ class Options:
     target: str = "cpu"
     """`build` takes several CPUs, with commas between them."""
     strict: bool = False
-    """Keep loops over floats and direct convolutions, whose faster forms round differently."""
+    """Keep the float loops, convolutions and products whose faster forms round differently."""
     tf32: bool = False
     """Let a GPU's matrix units round the operands of float32 products."""
     tile: tuple[int, ...] | None = None

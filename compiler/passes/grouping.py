@@ -20,6 +20,7 @@ from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
+from tensorc.dialects.ops.contractions import CONVOLUTIONS
 from tensorc.dialects.records import Kind
 from tensorc.dialects.shapes import Shapes
 
@@ -252,7 +253,9 @@ class _Grouper:
             group.anchor = node.op
             by_matrix = node.name in ("tc.attention", "tc.plain_attention")
             accesses = [Stored(not self._is_weight(value), by_matrix) for value in node.inputs]
-            if node.name == "tc.conv" and set(self._shapes.shape(node.inputs[1])[:-3]) != {1}:
+            is_bytewise = node.name in CONVOLUTIONS and self._shapes.dtype(node.result) == types.I32
+            is_conv = node.name == "tc.conv" or is_bytewise
+            if is_conv and set(self._shapes.shape(node.inputs[1])[:-3]) != {1}:
                 # Every tap reads the image again, so one copy with its channels last pays.
                 accesses[0] = Stored(strided=True, dense=True)
         else:

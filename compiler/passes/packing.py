@@ -17,12 +17,10 @@ from tensorc.dialects import dims, model, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
-from tensorc.dialects.ops.contractions import WIDENING, parse_equation
+from tensorc.dialects.ops.contractions import CLIPPED, CONVOLUTIONS, WIDENING, parse_equation
 from tensorc.dialects.types import I32, DType
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.weights import Recipes, known_values
-
-_CONVOLUTIONS = ("tc.conv", WIDENING["tc.conv"])
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,15 @@ class _Layout:
     depth_rank: int
 
 
-def pack_weights(module: ir.Module, panel_width: Callable[[DType], int], byte_group: int) -> None:
+def pack_weights(
+    module: ir.Module, panel_width: Callable[[DType], int], byte_group: Callable[[bool], int]
+) -> None:
     recipes = Recipes(module)
     for function in model.entry_points(module):
         b = Builder()
         known = known_values(function)
         for op in list(traversal.walk(function)):
-            if op.name not in (*WIDENING, *WIDENING.values()):
+            if op.name not in (*WIDENING, *WIDENING.values(), *CLIPPED.values()):
                 continue
             position, order, batch = _column_operand(b, b.node(op))
             operand = op.operands[position]
@@ -48,8 +48,9 @@ def pack_weights(module: ir.Module, panel_width: Callable[[DType], int], byte_gr
                 continue
             width = panel_width(b.dtype(op.result))
             is_bytewise = b.dtype(op.result) == I32 != b.dtype(operand)
-            layout = _Layout(order, width, byte_group if is_bytewise else 1, len(order) - 1 - batch)
-            if op.name in _CONVOLUTIONS and _is_depthwise(b.shape(operand)):
+            group = byte_group(op.name in CLIPPED.values() and position == 1) if is_bytewise else 1
+            layout = _Layout(order, width, group, len(order) - 1 - batch)
+            if op.name in CONVOLUTIONS and _is_depthwise(b.shape(operand)):
                 with ir.InsertionPoint(op), op.location:
                     op.operands[position] = _derive(b, recipes, operand)
             # Padding to a whole panel would more than double a narrower one.
@@ -65,7 +66,7 @@ def _column_operand(b: Builder, node: Node) -> tuple[int, list[int], int]:
     """The operand that alone spans the result's last axis, its axes as batch, depth and column, and
     how many are of the batch.
     """
-    if node.name in _CONVOLUTIONS:
+    if node.name in CONVOLUTIONS:
         *depth, group, column = range(b.rank(node.inputs[1]))
         return 1, [group, *depth, column], 1
     left, right, result = parse_equation(node["equation"])

@@ -6,7 +6,8 @@ After:   tc.sub (tc.widening_contract %x, %w), (tc.mul %zero, (the sums of %w's 
 That is exact, in wrapping int32. Float32 operands of the form `cast(x - zero) * scale` are taken
 too, and the sums are then scaled. This rounds once where the original rounded every term, so
 `strict` keeps it; and no sum may be able to leave int32. Zero points and scales must be constant
-along the depth.
+along the depth. Where the target gains by it, a right side that is seen to be clipped to a small
+range makes the product a `tc.clipped_contract`.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from tensorc.dialects import dims
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
-from tensorc.dialects.ops.contractions import WIDENING, parse_equation
+from tensorc.dialects.ops.contractions import CLIP_LIMIT, CLIPPED, WIDENING, parse_equation
 from tensorc.dialects.types import F32, I8, I32, U8, Array, DType
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.rewriting import Rules
@@ -39,13 +40,15 @@ class _Quantized:
     zero: Value | None = None
     """Of the same dtype."""
     scale: Value | None = None
+    is_clipped: bool = False
+    """Whether the integers are int8s within `CLIP_LIMIT`."""
 
     @property
     def parameters(self) -> list[Value]:
         return [x for x in (self.zero, self.scale) if x is not None]
 
 
-def use_integer_products(function: ir.Operation, strict: bool) -> None:
+def use_integer_products(function: ir.Operation, strict: bool, clipping_pays: bool) -> None:
     rules = Rules()
 
     @rules.on(*WIDENING)
@@ -58,6 +61,7 @@ def use_integer_products(function: ir.Operation, strict: bool) -> None:
         left, right = (_as_quantized(b, x) for x in node.inputs)
         if left is None or right is None:
             return None
+        right = replace(right, is_clipped=right.is_clipped and clipping_pays)
         product = _Convolution(b, node) if node.name == "tc.conv" else _Contraction(b, node)
         may_overflow = dtype == F32 and not dims.is_nonnegative(MAX_SCALED_DEPTH - product.depth)
         return None if may_overflow else _multiply(b, node, product, left, right)
@@ -95,7 +99,7 @@ def _as_quantized(b: Builder, value: Value) -> _Quantized | None:
         return None
     source, *others = _scaled_first(b, node) if node.name == "tc.mul" else node.inputs
     if node.name == "tc.cast" and b.dtype(source) in (I8, U8):
-        return _Quantized(source)
+        return _Quantized(source, is_clipped=_is_clipped(b, source))
     inner = _as_quantized(b, source)
     if inner is None:
         return None
@@ -110,6 +114,15 @@ def _as_quantized(b: Builder, value: Value) -> _Quantized | None:
         return replace(inner, scale=_unbroadcast(b, others[0])) if is_scale else None
     zero = _as_zero_point(b, others[0], b.dtype(inner.integers))
     return None if zero is None or inner.zero is not None else replace(inner, zero=zero)
+
+
+def _is_clipped(b: Builder, value: Value) -> bool:
+    upper = b.producer(value, "tc.min")
+    lower = upper and b.producer(upper.inputs[0], "tc.max")
+    if upper is None or lower is None or b.dtype(value) != I8:
+        return False
+    bounds = (b.splat(node.inputs[1]) for node in (lower, upper))
+    return all(bound is not None and abs(int(bound)) <= CLIP_LIMIT for bound in bounds)
 
 
 def _as_zero_point(b: Builder, value: Value, dtype: DType) -> Value | None:
@@ -145,13 +158,14 @@ def _moved(b: Builder, move: Node, operand: _Quantized) -> _Quantized | None:
         parameters.append(None if parameter is None else _moved_parameter(b, move, parameter))
         if parameter is not None and parameters[-1] is None:
             return None
+    zero, scale = parameters
     if move.name != "tc.pad":
-        return _Quantized(rebuild(b, move, [operand.integers]), *parameters)
-    fill, zero = b.splat(move.inputs[1]), operand.zero
+        return _Quantized(rebuild(b, move, [operand.integers]), zero, scale, operand.is_clipped)
+    fill = b.splat(move.inputs[1])
     if fill is None or fill != 0 or (zero is not None and b.type(zero).size != 1):
         return None
     stored = b.constant(0, b.dtype(operand.integers)) if zero is None else b.reshape(zero, ())
-    return _Quantized(rebuild(b, move, [operand.integers, stored]), *parameters)
+    return _Quantized(rebuild(b, move, [operand.integers, stored]), zero, scale)
 
 
 def _moved_parameter(b: Builder, move: Node, parameter: Value) -> Value | None:
@@ -232,18 +246,22 @@ def _multiply(
         if any(b.shape(x)[axis] != 1 for x in operand.parameters for axis in folded):
             return None
     left, right = sides
-    total = b.create(WIDENING[node.name], [left.integers, right.integers], **node.params)
+    names = CLIPPED if right.is_clipped and b.dtype(left.integers) == U8 else WIDENING
+    total = b.create(names[node.name], [left.integers, right.integers], **node.params)
+    # A size that may be 1 at run time must not change how the result's size is written.
+    shape = b.shape(node.result)
     # (x - p)(y - q) = xy - py - q(x - p)
     left_zero = None if left.zero is None else product.aligned(0, b.cast(left.zero, I32))
     if left_zero is not None:
-        total = b.sub(total, b.mul(left_zero, product.sums(1, right.integers)))
+        total = b.sub(total, b.broadcast(b.mul(left_zero, product.sums(1, right.integers)), shape))
     if right.zero is not None:
         sums = product.sums(0, left.integers)
         if left_zero is not None:
             sums = b.sub(sums, b.mul(left_zero, b.cast(b.from_dim(product.depth), I32)))
-        total = b.sub(total, b.mul(product.aligned(1, b.cast(right.zero, I32)), sums))
+        right_zero = product.aligned(1, b.cast(right.zero, I32))
+        total = b.sub(total, b.broadcast(b.mul(right_zero, sums), shape))
     total = b.cast(total, b.dtype(node.result))
     for side, operand in enumerate(sides):
         if operand.scale is not None:
-            total = b.mul(total, product.aligned(side, operand.scale))
+            total = b.mul(total, b.broadcast(product.aligned(side, operand.scale), shape))
     return total

@@ -13,6 +13,7 @@ import tensorc as tc
 from tensorc import pipeline
 from tensorc.dialects import composites
 from tensorc.dialects.context import mlir_context
+from tensorc.dialects.interpreter import interpret
 from tensorc.dialects.types import F32, I32
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.targets import CPU_TARGETS
@@ -40,6 +41,10 @@ def centred(b, x, zero=None):
 
 def multiplied(b, x, y, equation="mk,kn->mn"):
     return b.contract(centred(b, x), centred(b, y), equation)
+
+
+def clipped(b, x):
+    return b.apply("min", b.apply("max", x, -64), 64)
 
 
 def wide(array):
@@ -107,6 +112,33 @@ def test_weights_and_activations_in_either_order_of_axes(shape, mix, target):
         np.testing.assert_array_equal(found, wide(x) @ wide(w))
 
 
+@pytest.mark.parametrize(
+    ("shape", "target"),
+    [
+        ((13, 1540, 37), "cpu"),
+        *(
+            slow(shape, target)
+            for shape in [(7, 1, 9), (1, 64, 16), (300, 1539, 20), (9, 2312, 33), (8, 1554, 16)]
+            for target in (*RUNNABLE, *ONE_OF_EACH_VENDOR)
+        ),
+    ],
+)
+def test_a_clipped_product_clips_and_does_not_saturate(shape, target):
+    rows, depth, columns = shape
+    x, w = full_range("uint8", rows, depth), full_range("int8", depth, columns)
+    x[0], w[:, 0], w[:, 1] = 255, 127, -128
+
+    def body(b, weight, x, y):
+        def product(right, equation="mk,kn->mn"):
+            return b.create("tc.clipped_contract", [x, right], equation=equation)
+
+        turned = b.transpose(product(y, "mk,kn->nm"), [1, 0])
+        return [product(weight(w)), product(y), turned, multiplied(b, x, clipped(b, weight(w)))]
+
+    for found in build_program(body, x, w, target=target)(x, w):
+        np.testing.assert_array_equal(found, wide(x) @ np.clip(wide(w), -64, 64))
+
+
 @pytest.mark.parametrize("target", ["cpu", *map(slow, [*RUNNABLE[1:], *ONE_OF_EACH_VENDOR])])
 def test_zero_points_with_every_size_dynamic(target):
     def inputs(batch, m, k, n):
@@ -146,13 +178,14 @@ def test_convolution_pads_with_the_zero_point(image, filters, stride, groups, ta
 
     def body(b, weight, x, x_zero, y):
         geometry = ([stride] * 2, [1, 1], [1, 1], [1, 1], groups)
-        sides = (centred(b, side, weight(w_zero)) for side in (weight(w), y))
+        sides = (centred(b, side, weight(w_zero)) for side in (weight(w), y, clipped(b, weight(w))))
         return [composites.convolve(b, centred(b, x, x_zero), side, *geometry) for side in sides]
 
     assert "tc.widening_conv" in kernels_of(body, x, x_zero, w, target=target)
-    operands = torch.tensor(wide(x) - 201.0), torch.tensor(wide(w) - w_zero * 1.0)
-    wanted = torch.nn.functional.conv2d(*operands, None, stride, 1, 1, groups).numpy()
-    for found in build_program(body, x, x_zero, w, target=target)(x, x_zero, w):
+    results = build_program(body, x, x_zero, w, target=target)(x, x_zero, w)
+    for found, side in zip(results, (w, w, np.clip(w, -64, 64)), strict=True):
+        operands = torch.tensor(wide(x) - 201.0), torch.tensor(wide(side) - w_zero * 1.0)
+        wanted = torch.nn.functional.conv2d(*operands, None, stride, 1, 1, groups).numpy()
         np.testing.assert_array_equal(found, wanted)
 
 
@@ -164,10 +197,13 @@ def test_weights_stay_eight_bits_wide_and_are_read_where_they_lie(products, tmp_
     def body(b, weight, x, image):
         operands = centred(b, image), centred(b, weight(filters))
         geometry = [1, 1], [0, 0], [0, 0], [1, 1]
-        return [multiplied(b, x, weight(w)), composites.convolve(b, *operands, *geometry)]
+        products = [
+            multiplied(b, x, y) for y in (weight(w[:, :128]), clipped(b, weight(w[:, 128:])))
+        ]
+        return [*products, composites.convolve(b, *operands, *geometry)]
 
     build_program(body, x, image).save(tmp_path / "bytes.tcx")
-    assert products == [(True, True)] * 2
+    assert products == [(True, True)] * 3
     assert (tmp_path / "bytes.tcx").stat().st_size < 1.3 * (w.nbytes + filters.nbytes)
 
 
@@ -188,6 +224,51 @@ def test_dequantized_operands_are_multiplied_as_integers():
     assert "tc.widening_contract" not in kernels_of(body, x, strict=True)
     wanted = np.maximum((wide(x) - 7) * 0.25 @ (wide(w) * scales).T, 0)
     assert_close(build_program(body, x)(x)[0], wanted, 1e-6)
+
+
+def random_operand(generator, labels, sizes):
+    """Integers with a zero point and a scale, stored in another order, and what they stand for."""
+    dtype, order = generator.choice(["uint8", "int8"]), generator.permutation(len(labels))
+    shape = [sizes[labels[axis]] for axis in np.argsort(order)]
+    zero_shape, scale_shape = ([n if generator.random() < 0.25 else 1 for n in shape] for _ in "zs")
+    x, zero = full_range(dtype, *shape), full_range(dtype, *zero_shape)
+    scale = generator.uniform(0.5, 2, scale_shape).astype(np.float32)
+    return (x, zero, scale), order, ((wide(x) - zero) * scale).transpose(order)
+
+
+def test_the_rewrite_keeps_the_value_of_random_products():
+    generator, rewritten = np.random.default_rng(6), 0
+    for equation in ["mk,kn->mn", "bmk,bkn->nbm", "amk,nk->man", "mjk,kjn->mn", "k,kn->n"] * 8:
+        sizes = dict(zip("abjkmn", generator.integers(1, 5, 6).tolist(), strict=True))
+        labels = re.split(",|->", equation)[:2]
+        arrays, orders, meanings = zip(
+            *(random_operand(generator, x, sizes) for x in labels), strict=True
+        )
+
+        def body(b, _, *inputs, orders=orders, equation=equation):
+            sides = dequantized(b, *inputs[:3]), dequantized(b, *inputs[3:])
+            left, right = (b.transpose(x, y.tolist()) for x, y in zip(sides, orders, strict=True))
+            return [b.contract(left, right, equation)]
+
+        with mlir_context():
+            model = build_model(body, *arrays[0], *arrays[1])
+            pipeline.run_pass("tc-integer-products", model.module, pipeline.Options())
+            rewritten += "tc.widening_contract" in str(model.module)
+            [found] = interpret(model, *arrays[0], *arrays[1])
+        assert_close(found, np.einsum(equation, *meanings))
+    assert 10 <= rewritten < 40
+
+
+def test_a_zero_point_whose_length_may_be_one():
+    x, w, zero = full_range("uint8", 5, 20), full_range("int8", 20, 16), full_range("uint8", 5, 1)
+
+    def body(b, weight, x, zero):
+        left = b.sub(centred(b, x), b.broadcast(b.cast(zero, I32), b.shape(x)))
+        return [b.contract(left, centred(b, weight(w), b.constant(np.int8(3))), "mk,kn->mn")]
+
+    program = build_program(body, x, zero, dynamic={0: {0: "m"}, 1: {0: "p"}})
+    for given in (zero, zero[:1]):
+        np.testing.assert_array_equal(program(x, given)[0], (wide(x) - given) @ (wide(w) - 3))
 
 
 def test_a_scale_along_the_depth_or_a_sum_past_int32_stays_in_floats():
@@ -213,12 +294,18 @@ def test_numpy_reaches_the_integer_product(products):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("target", CPU_TARGETS)
-def test_a_tile_stays_in_registers(target):
+@pytest.mark.parametrize("is_clipped", [False, True])
+def test_a_tile_stays_in_registers(target, is_clipped):
     x, w = full_range("uint8", 24, 512), full_range("int8", 512, 64)
+
+    def body(b, weight, x):
+        return [multiplied(b, x, clipped(b, weight(w)) if is_clipped else weight(w))]
+
     with mlir_context():
-        module = build_model(lambda b, weight, x: [multiplied(b, x, weight(w))], x).module
-        text = pipeline.assembly(module, pipeline.Options(target))
+        text = pipeline.assembly(build_model(body, x).module, pipeline.Options(target))
+    assert ("pmaddubsw" in text) == (is_clipped and CPU_TARGETS[target].byte_group(True) == 4)
     blocks = re.split(r"\n\.LBB|\n\s+(?:j\w+|b\.\w+|cbn?z)\s", text)
     counts = [len(re.findall(r"pmaddwd|smlal", block)) for block in blocks]
-    assert max(counts) >= np.prod(CPU_TARGETS[target].register_tile)
+    rows, vectors = CPU_TARGETS[target].register_tile
+    assert max(counts) >= (rows - is_clipped) * vectors
     assert not re.search("Spill|Reload", blocks[np.argmax(counts)])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import functools
 import re
 import string
 from typing import TYPE_CHECKING, Any

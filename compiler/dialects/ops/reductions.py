@@ -39,12 +39,19 @@ def lower_fold(
     combiner: str,
     reads: Sequence[tuple[ir.Value, Access]],
     window: Shape = (),
+    limit: int | None = None,
 ) -> ir.Value:
-    """Fold the product of `reads` over every loop past the result's own, in the wide type."""
+    """Fold the product of `reads` over every loop past the result's own, in the wide type.
+
+    With a `limit`, the last factor is a signed integer, which is clipped to that magnitude.
+    """
     dtype, wide = result.dtype, types.accumulator(result.dtype)
     sources = [types.dtype_of(operand.type) for operand, _ in reads]
 
     def step(total: Num, *elements: Num) -> Num:
+        if limit is not None:
+            clipped = elements[-1].apply("arith.maxsi", -limit).apply("arith.minsi", limit)
+            elements = (*elements[:-1], clipped)
         first, *others = (emit_cast(*pair, wide) for pair in zip(elements, sources, strict=True))
         for other in others:
             first = emit_scalar("mul", wide, first, other)

@@ -11,7 +11,8 @@ from tensorc.dialects import composites, dims, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Shape
-from tensorc.dialects.types import F32, F64, I8, I32, U8, DType
+from tensorc.dialects.ops.contractions import CLIP_LIMIT
+from tensorc.dialects.types import F32, F64, I8, I16, I32, U8, DType
 from tensorc.frontends.onnx import ops_windows
 from tensorc.frontends.onnx.calls import Call, converts
 
@@ -24,6 +25,15 @@ def _widened(c: Call, position: int) -> Value:
     if types.is_supported(dtype):
         return c.tensor(position)
     return c.array(c.constant(position).astype(I8 if dtype in _NARROW_INTEGERS else F32))
+
+
+def _operand(c: Call, position: int) -> Value:
+    """Weights of a reduced range are clipped to it. That changes none, and tells the passes."""
+    b, x = c.b, _widened(c, position)
+    known = c.known(position) if b.dtype(x) == I8 else None
+    if known is None or not np.all(np.abs(known.astype(I16)) <= CLIP_LIMIT):
+        return x
+    return b.apply("min", b.apply("max", x, -CLIP_LIMIT), CLIP_LIMIT)
 
 
 def _zero_point(c: Call, position: int) -> Value | None:
@@ -116,7 +126,7 @@ def _quantize(c: Call) -> Value:
 
 @converts("DequantizeLinear")
 def _dequantize(c: Call) -> Value:
-    b, x, scale, zero = c.b, _widened(c, 0), _widened(c, 1), _zero_point(c, 2)
+    b, x, scale, zero = c.b, _operand(c, 0), _widened(c, 1), _zero_point(c, 2)
     dtype = c.dtype(c["output_dtype"]) if c.get("output_dtype") else b.dtype(scale)
     if not types.is_float(dtype):
         raise InvalidOp(f"output_dtype must be a float type, got {dtype}")
@@ -144,14 +154,14 @@ def _integer_matmul(c: Call, *sides: tuple[int, int]) -> Value:
     for side, (position, zero_position) in enumerate(sides):
         zero = _zero_point(c, zero_position)
         zero = None if zero is None else _of_matrix(b, zero, is_left=side == 0)
-        operands.append(_centred(b, c.tensor(position), zero))
+        operands.append(_centred(b, _operand(c, position), zero))
     return composites.matmul(b, *operands)
 
 
 def _integer_convolution(c: Call, *sides: tuple[int, int]) -> Value:
     b, operands = c.b, []
     for side, (position, zero_position) in enumerate(sides):
-        x, zero = c.tensor(position), _zero_point(c, zero_position)
+        x, zero = _operand(c, position), _zero_point(c, zero_position)
         if zero is not None:
             zero = _along(b, zero, 0, b.rank(x)) if side else _scalar(c, zero)
         operands.append(_centred(b, x, zero))

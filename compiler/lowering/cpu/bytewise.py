@@ -4,6 +4,9 @@ Panels of the right side stay 8-bit, and the left side is copied as int16. Where
 multiply-add of pairs, one lane takes a group of two steps of the depth, which lie side by side in a
 panel: [depth / 2, width, 2]. Both sides are widened to 16 bits first, so no sum saturates.
 
+A product of uint8s by clipped int8s needs no widening on a target that adds pairs of those within
+int16. Its groups have four steps.
+
 A block of the depth that begins or ends inside a group takes all of it, with zeros on the left.
 """
 
@@ -13,10 +16,13 @@ from mlir.dialects import llvm, vector
 from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num, integer
+from tensorc.dialects.ops.contractions import CLIP_LIMIT
+from tensorc.lowering import elements
 from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.kernels.frame import Memory
+from tensorc.lowering.kernels.lanes import joined
 from tensorc.lowering.targets import CpuTarget
 
 
@@ -39,7 +45,8 @@ def copy_panel(
     def copy_group(column: Dim, number: Dim) -> None:
         lines = [line(column, number * group + step) for step in range(group)]
         order = [step * width + lane for lane in range(width) for step in range(group)]
-        mixed = Num(vector.shuffle(lines[0].value, lines[-1].value, order))
+        flat = joined(lines).value
+        mixed = Num(vector.shuffle(flat, flat, order))
         frame.at(copy, (number - first) * group * width).pointer.store(mixed)
 
     def copy_columns(column: Dim) -> None:
@@ -50,24 +57,43 @@ def copy_panel(
 
 
 def load_right(product: Product, line: Pointer, lanes: int) -> list[Num]:
-    """One group of a panel as int16, in a vector for each `lanes` columns."""
+    """One group of a panel, as wide as the left side, in a vector for each `lanes` columns."""
     widening = "arith.extsi" if product.panel_dtype.kind == "i" else "arith.extui"
-    count, byte = lanes * product.group, integer(8)
+    count, byte, element = lanes * product.group, integer(8), _left_type(product)
     starts = range(0, product.width * product.group, count)
-    return [line.offset(n, byte).load(byte, count).convert(widening, integer(16)) for n in starts]
+    parts = [line.offset(start, byte).load(byte, count) for start in starts]
+    if product.is_clipped:
+        parts = [
+            x.apply("arith.maxsi", -CLIP_LIMIT).apply("arith.minsi", CLIP_LIMIT) for x in parts
+        ]
+    return [part.convert(widening, element) for part in parts]
 
 
 def load_left(product: Product, place: Pointer, lanes: int) -> Num:
     """One group of a row, repeated for `lanes` columns."""
-    repeated = place.load(integer(16 * product.group)).spread(lanes)
-    return num.emit("vector.bitcast", num.shaped(integer(16), lanes * product.group), repeated)
+    element = _left_type(product)
+    # One integer is broadcast straight from memory. Rows read in place may start at any byte.
+    word = integer(element.width * product.group)
+    repeated = num.emit("llvm.bitcast", word, place.load(element, product.group)).spread(lanes)
+    return num.emit("vector.bitcast", num.shaped(element, lanes * product.group), repeated)
 
 
 def multiply_add(target: CpuTarget, left: Num, right: Num, total: Num) -> Num:
     if target.pair_product is None:
         left, right = (x.convert("arith.extsi", total.element) for x in (left, right))
         return left.multiply_add(right, total)
-    name = ir.StringAttr.get(target.pair_product)
-    return total + Num(
-        llvm.call_intrinsic(total.value.type, name, [left.value, right.value], [], [])
-    )
+    if left.bits == 8 and target.byte_pair_product is not None:
+        left = _add_pairs(target.byte_pair_product, left, right)
+        right = left.like(1)
+    return total + _add_pairs(target.pair_product, left, right)
+
+
+def _add_pairs(instruction: str, left: Num, right: Num) -> Num:
+    """The products, twice as wide, with neighbours added."""
+    sums = num.shaped(integer(2 * left.bits), (left.lanes or 0) // 2)
+    name = ir.StringAttr.get(instruction)
+    return Num(llvm.call_intrinsic(sums, name, [left.value, right.value], [], []))
+
+
+def _left_type(product: Product) -> ir.Type:
+    return elements.register_type(product.left_dtype)

@@ -23,7 +23,7 @@ MIN_COLUMNS = 4
 WANTED_TASKS = 48
 MOST_PANELS = 8
 FEWEST_BYTE_PANELS = 3
-"""Each task widens its rows, which takes about an eighth of the time of a panel."""
+"""For a task that widens its rows, which takes about an eighth of the time of a panel."""
 SHALLOW_DEPTH, LIGHT_WORK = 192, 16
 """Up to these, an epilogue is much of the time and little code, so each tile has its own."""
 
@@ -104,7 +104,7 @@ def choose_schedule(product: Product, kernel: CpuKernel) -> Schedule:
     rows = even_block(product.rows, most_rows, product.tile_rows)
     others = product.batch * dims.ceil_divide(product.rows, rows)
     wanted = min(WANTED_TASKS, max(product.work // TASK_WORK, 1))
-    fewest = FEWEST_BYTE_PANELS if product.is_bytewise else 1
+    fewest = FEWEST_BYTE_PANELS if product.is_bytewise and not product.reads_left_in_place else 1
     most_panels = dims.clamp(estimate(product.panels) * others // wanted, fewest, MOST_PANELS)
     if not product.is_left_regular:
         most_panels = 2 * MOST_PANELS

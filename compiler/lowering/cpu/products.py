@@ -4,10 +4,13 @@ The depth is cut into runs, along each of which the left side has one stride, an
 that a panel of the right side stays in the first-level cache. `tiles` emits the code.
 """
 
+from typing import NamedTuple
+
 from mlir import ir
 
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.ops.contractions import CLIP_LIMIT
 from tensorc.dialects.types import I8, I16, I32, U8, DType
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.kernels import nests
@@ -36,15 +39,39 @@ def _depth_block(length: Dim, longest: int) -> int:
     return block
 
 
-def _widened_byte(factor: ir.Value) -> tuple[ir.Value, DType] | None:
-    """The 8-bit integer that `factor` is widened from, and its dtype."""
-    op = traversal.defining_op(factor)
-    dtype = None if op is None else {"arith.extsi": I8, "arith.extui": U8}.get(op.name)
-    if op is None or dtype is None or op.operands[0].type.width != 8:
+class _Byte(NamedTuple):
+    """The 8-bit integer that a factor is widened from."""
+
+    source: ir.Value
+    dtype: DType
+    is_clipped: bool
+
+    @staticmethod
+    def of(factor: ir.Value) -> "_Byte | None":
+        signed, unsigned = (_operand_of(factor, f"arith.ext{sign}i") for sign in "su")
+        narrow = signed or unsigned
+        if narrow is None or narrow.type.width != 8:
+            return None
+        if unsigned:
+            return _Byte(
+                _operand_of(narrow, "builtin.unrealized_conversion_cast") or narrow, U8, False
+            )
+        raised = _operand_of(narrow, "arith.minsi", CLIP_LIMIT)
+        unclipped = raised and _operand_of(raised, "arith.maxsi", -CLIP_LIMIT)
+        return _Byte(unclipped or narrow, I8, unclipped is not None)
+
+
+def _operand_of(value: ir.Value, name: str, constant: int | None = None) -> ir.Value | None:
+    """The first operand of the op that gives `value`, if it has that name and second operand."""
+    op = traversal.defining_op(value)
+    if op is None or op.name != name:
         return None
-    cast = traversal.defining_op(op.operands[0])
-    is_cast = cast is not None and cast.name == "builtin.unrealized_conversion_cast"
-    return (cast if cast is not None and is_cast else op).operands[0], dtype
+    if constant is not None:
+        other = traversal.defining_op(op.operands[1])
+        is_constant = other is not None and other.name == "arith.constant"
+        if other is None or not is_constant or other.attributes["value"].value != constant:
+            return None
+    return op.operands[0]
 
 
 class Product(ProductLoops):
@@ -55,14 +82,18 @@ class Product(ProductLoops):
         self.tile_rows = kernel.target.register_tile[0]
         self.panels = dims.ceil_divide(self.columns, self.width)
 
-        self._bytes: dict[Side, tuple[ir.Value, DType]] = {}
-        left_byte, right_byte = _widened_byte(left.factor), _widened_byte(right.factor)
+        self._bytes: dict[Side, _Byte] = {}
+        self.left_dtype = self.panel_dtype = self.dtype
+        self.group, self.is_clipped = 1, False
+        left_byte, right_byte = _Byte.of(left.factor), _Byte.of(right.factor)
         if self.dtype == I32 and left_byte and right_byte:
             self._bytes = {left: left_byte, right: right_byte}
+            self.panel_dtype, self.is_clipped = right_byte.dtype, right_byte.is_clipped
+            self.group = kernel.target.byte_group(self.is_clipped and left_byte.dtype == U8)
+            self.left_dtype = U8 if self.group == 4 else I16
+            # The ones with which int16s are added up take a register.
+            self.tile_rows -= self.group == 4
         self.is_bytewise = bool(self._bytes)
-        self.left_dtype = I16 if self.is_bytewise else self.dtype
-        self.panel_dtype = self._bytes[right][1] if self.is_bytewise else self.dtype
-        self.group = kernel.target.byte_group if self.is_bytewise else 1
         self.panel_depth = dims.ceil_divide(self.depth, self.group) * self.group
 
         self._run_start = self._find_run()
@@ -85,7 +116,9 @@ class Product(ProductLoops):
         is_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
         self.is_left_transposed = is_transposed and not self.is_bytewise
         self.is_left_regular = along is not None and not is_transposed
-        self.reads_left_in_place = self.is_left_regular and not self.is_bytewise
+        self.reads_left_in_place = self.is_left_regular and (
+            not self.is_bytewise or (along == 1 and self._has_whole_groups_of_bytes())
+        )
         self.is_prepacked = self._has_packed_panels()
         self.is_right_transposed = self._is_right_along_depth()
 
@@ -123,12 +156,16 @@ class Product(ProductLoops):
         """Where a factor lies in memory, if it can be used just as it is stored."""
         generic = self.fold.generic
         operand = generic.operands[side.position]
-        factor, dtype = self._bytes.get(side, (side.factor, self.dtype))
+        factor, dtype, _ = self._bytes.get(side, (side.factor, self.dtype, False))
         if not types.is_tensor(operand.type) or self._kernel.shapes.dtype(operand) != dtype:
             return None
         if factor != generic.body.arguments[side.position]:
             return None
         return self._kernel.locate(operand, generic.index(side.position, loops))
+
+    def _has_whole_groups_of_bytes(self) -> bool:
+        is_whole = self.depth % self.group == 0 and self.block_steps % self.group == 0
+        return self.left_dtype == U8 and self.runs == 1 and is_whole
 
     def _find_run(self) -> int:
         axes = [nests.Axes(shape) for shape in self.shapes]

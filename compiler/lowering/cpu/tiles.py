@@ -342,17 +342,17 @@ class _ByteTiles(_Tiles):
         product, frame = self._product, self._frame
         first, end = product.span(self._number)
         self.read_left_from(copy, self._offset)
-        strays = [(first - 1, first % product.group), (end, end % product.group)]
 
-        def clear(depth: Dim) -> None:
+        def clear_group(depth: Dim) -> None:
             def clear_row(row: Dim) -> None:
-                zero = num.constant(0, elements.register_type(product.left_dtype))
-                frame.store(*self._left(row, 0, 0, depth), zero)
+                place = frame.at(*self._left(row, 0, 0, depth - depth % product.group))
+                element = elements.register_type(product.left_dtype)
+                place.pointer.store(num.constant(0, element, product.group))
 
             frame.loop(product.rows, clear_row, self._block.rows)
 
-        for depth, is_in_group in strays:
-            frame.when_positive(is_in_group, functools.partial(clear, depth))
+        for depth in (first, end):
+            frame.when_positive(depth % product.group, functools.partial(clear_group, depth))
         super().copy_left(copy)
 
     def _add_products(
