@@ -33,7 +33,7 @@ def _block_size(size: Dim, count: Dim) -> int:
         return 0
     if not isinstance(size, int):
         return DYNAMIC_BLOCK
-    return 2 ** math.isqrt(size // count).bit_length() // 2
+    return (1 << math.isqrt(size // count).bit_length()) // 2
 
 
 def _candidates(b: Builder, x: Value, axis: int, count: Dim, largest: bool, block: int) -> Value:
