@@ -60,7 +60,7 @@ def inputs_of_file(model: models.Model, given: Mapping[str, str], fill: sources.
     sizes = {
         size: found
         for _, name, type in arguments
-        for size, found in zip(type.shape, np.shape(values.get(name)), strict=False)
+        for size, found in zip(type.shape, np.shape(values.get(name, 0)), strict=False)
     }
     slots: dict[int, Any] = {}
     for slot, name, type in arguments:

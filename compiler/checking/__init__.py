@@ -85,14 +85,13 @@ class Checker:
     def compare(self, request: Request, tolerance: Tolerance) -> str:
         """Says how well the two agree on these inputs, or raises `MismatchError`."""
         with mlir_context():
-            call = Call(self.model, request)
-            outcome = call.outcome(self._run_program)
-            oracle = self._oracle(call)
-            judge = self._judge(call, oracle, tolerance)
+            oracle = self._oracle(Call(self.model, request))
+            outcome = oracle.call.outcome(self._run_program)
+            judge = self._judge(oracle, tolerance)
             differences = judge.differences(outcome)
             wrong = {label: found for label, found in differences.items() if found.matters}
             if wrong:
-                raise MismatchError(_report(self._explain(call, oracle, judge), wrong))
+                raise MismatchError(_report(self._explain(oracle, judge), wrong))
         share = worst(differences.values()).excess
         return (
             f"the program agrees with {oracle.name}; its worst error is {share:.1%} of that allowed"
@@ -125,36 +124,37 @@ class Checker:
         if suffix == ".pt2" or api.is_from_torch(source):
             from tensorc.checking.torch_oracle import TorchOracle
 
-            return TorchOracle(source)
+            return TorchOracle(call, source)
         if suffix == ".onnx" or api.is_from_onnx(source):
             from tensorc.checking.onnx_oracle import OnnxOracle
 
-            return OnnxOracle(source)
+            return OnnxOracle(call, source)
         from tensorc.checking.numpy_oracle import NumpyOracle
 
-        return NumpyOracle(source)
+        return NumpyOracle(call, self._source)
 
-    def _judge(self, call: Call, oracle: Oracle, tolerance: Tolerance) -> Judge:
+    def _judge(self, oracle: Oracle, tolerance: Tolerance) -> Judge:
         progress.step("running the source")
         try:
-            return Judge(call, call.outcome(oracle.run), tolerance)
+            return Judge(oracle.call, oracle.call.outcome(oracle.run), tolerance)
         except Error:
             raise
         except Exception as problem:
             reason = f"{type(problem).__name__}: {problem}"
             raise InputError(f"{oracle.name} fails on these inputs: {reason}") from problem
 
-    def _explain(self, call: Call, oracle: Oracle, judge: Judge) -> Finding:
+    def _explain(self, oracle: Oracle, judge: Judge) -> Finding:
         progress.step("looking for the first op that differs")
         try:
-            return self._search(call, oracle, judge)
+            return self._search(oracle, judge)
         except Error as problem:
             note = f"the search for the op that differs failed: {problem}"
             return Finding(
-                call.function.location, f"the program differs from {oracle.name}", (note,)
+                oracle.call.function.location, f"the program differs from {oracle.name}", (note,)
             )
 
-    def _search(self, call: Call, oracle: Oracle, judge: Judge) -> Finding:
+    def _search(self, oracle: Oracle, judge: Judge) -> Finding:
+        call = oracle.call
         location = call.function.location
         if judge.accepts(call, call.interpreted()):
             options = dataclasses.replace(self._backend.options, target=self._running_target())
@@ -165,7 +165,7 @@ class Checker:
         with observing(oracle.observer(taps)):
             tapped = Call(self._trace(), call.request)
         return (
-            oracle.find_fault(call, judge.tolerance)
+            oracle.find_fault(judge.tolerance)
             or tapping.find_fault(tapped, taps, judge, oracle.name)
             or Finding(
                 location,

@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 
 from tensorc.checking.oracles import Oracle
-from tensorc.checking.outcomes import leaves, mapped
+from tensorc.checking.outcomes import Call, leaves, mapped
 from tensorc.checking.tapping import Tap, Taps
 from tensorc.dialects.types import Array
 from tensorc.frontends.numpy import dispatch, frames, masking, tracers
@@ -19,7 +19,8 @@ from tensorc.frontends.observing import Observer, observing
 class NumpyOracle(Oracle):
     name = "NumPy"
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, call: Call, function: Callable[..., Any]) -> None:
+        super().__init__(call)
         self._function = function
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
@@ -53,9 +54,7 @@ def _observe(
     # What a handler calls is none of the user's ops.
     with observing(None), frames.here():
         inputs = list(map(_value, traced)) if is_comparable else []
-        contents = {
-            n: x.storage.content for n, x in enumerate(traced) if isinstance(x, tracers.Array)
-        }
+        before = _content(args)
         result = invoke(function, *args, **kwargs)
         name = dispatch.name_of(function).replace("_operator.", "operator.")
         returned = leaves(result)
@@ -63,8 +62,9 @@ def _observe(
         if not is_comparable or not all(map(_is_comparable, returned)) or "empty" in name:
             return result
         kept = [n for n, x in enumerate(returned) if isinstance(x, tracers.Tracer)]
-        written = [n for n, before in contents.items() if traced[n].storage.content is not before]
-        outputs = [*(returned[n] for n in kept), *(traced[n] for n in written)]
+        # What writes to an operand returns that, or else takes it first, as `np.copyto` does.
+        writes = result is None and _content(args) is not before
+        outputs = args[:1] if writes else [returned[n] for n in kept]
         operands = {id(x): _Operand(n, x.form.kind) for n, x in enumerate(traced)}
         template = mapped(lambda x: operands.get(id(x), x), (args, kwargs))
 
@@ -72,11 +72,15 @@ def _observe(
             real = mapped(functools.partial(_real, arrays), template)
             with np.errstate(all="ignore"):
                 found = leaves(function(*real[0], **real[1]))
-            return [*(found[n] for n in kept), *(arrays[n] for n in written)]
+            return arrays[:1] if writes else [found[n] for n in kept]
 
         if outputs:
             taps.add(Tap(name, inputs, list(map(_value, outputs)), compute))
     return result
+
+
+def _content(args: tuple[Any, ...]) -> object:
+    return args[0].storage.content if args and isinstance(args[0], tracers.Array) else None
 
 
 def _is_comparable(leaf: Any) -> bool:

@@ -18,10 +18,11 @@ from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 
 from tensorc.checking.oracles import Oracle
+from tensorc.checking.outcomes import Call
 from tensorc.checking.tapping import Tap, Taps
 from tensorc.dialects.types import Array
 from tensorc.frontends.observing import Observer
-from tensorc.frontends.onnx import entry, graphs, tensors
+from tensorc.frontends.onnx import graphs, reading, tensors
 from tensorc.frontends.onnx.tensors import Stored
 
 Evaluator = Callable[[Mapping[str, Array]], list[Any]]
@@ -33,14 +34,15 @@ _FATAL_ONLY = 4
 class OnnxOracle(Oracle):
     name = "ONNX Runtime"
 
-    def __init__(self, source: ModelProto | Path) -> None:
+    def __init__(self, call: Call, source: ModelProto | Path) -> None:
+        super().__init__(call)
         self._source = source
         self._load: Callable[[ModelProto | Path], Evaluator] = _in_runtime
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
         source = self._source
         proto = onnx.load(source, load_external_data=False) if isinstance(source, Path) else source
-        names = [info.name for info in entry.run_time_inputs(proto.graph)]
+        names = [info.name for info in reading.run_time_inputs(proto.graph)]
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         feeds = {name: np.asarray(value) for name, value in given.items()}
         outputs = None

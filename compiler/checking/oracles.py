@@ -14,6 +14,10 @@ from tensorc.frontends.observing import Observer
 class Oracle(abc.ABC):
     name: str
 
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        """With its inputs in the form that the program takes."""
+
     @abc.abstractmethod
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
         """See `outcomes.Run`. The source is left as it was."""
@@ -22,7 +26,7 @@ class Oracle(abc.ABC):
         """Adds a tap for each op that the frontend converts."""
         return None
 
-    def find_fault(self, call: Call, tolerance: Tolerance) -> Finding | None:
+    def find_fault(self, tolerance: Tolerance) -> Finding | None:
         """Look for a mistake in what happens to the source before its ops are converted."""
         return None
 
@@ -32,8 +36,5 @@ class InterpreterOracle(Oracle):
 
     name = "the interpreter"
 
-    def __init__(self, call: Call) -> None:
-        self._run = call.interpreted()
-
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        return self._run(args, kwargs)
+        return self.call.interpreted()(args, kwargs)

@@ -26,6 +26,7 @@ from tensorc.runtime.program import Program
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 _CONTROL_FLOW = {"scf.for": "this loop", "scf.while": "this loop", "scf.if": "this branch"}
+_PASSES_THAT_ROUND = ("tensor-evolution", "tc-winograd", "tc-integer-products")
 _PASSES_ON_TC = [
     name
     for stage in pipeline.STAGES
@@ -170,9 +171,7 @@ class _Search:
         if accepts(len(_PASSES_ON_TC)):
             return f"the difference arises in the code for {self._backend.options.target}"
         name = _PASSES_ON_TC[first_rejected(len(_PASSES_ON_TC), accepts)]
-        is_liberty = (
-            name in ("tensor-evolution", "tc-winograd") and not self._backend.options.strict
-        )
+        is_liberty = name in _PASSES_THAT_ROUND and not self._backend.options.strict
         advice = "; strict=True or --strict keeps its float rewrites off" if is_liberty else ""
         return f"the difference arises in the pass {name}{advice}"
 

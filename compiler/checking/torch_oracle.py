@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -24,9 +25,20 @@ from tensorc.checking.oracles import Oracle
 from tensorc.checking.outcomes import Call, leaves, mapped
 from tensorc.checking.tapping import Tap, Taps
 from tensorc.dialects import dims, types
+from tensorc.dialects import model as models
 from tensorc.dialects.types import Array
+from tensorc.frontends.examples import Request
 from tensorc.frontends.observing import Observer
-from tensorc.frontends.torch import calls, custom, results, scalars, sources, state, tensors
+from tensorc.frontends.torch import (
+    calls,
+    custom,
+    objects,
+    results,
+    scalars,
+    sources,
+    state,
+    tensors,
+)
 from tensorc.runtime import trees
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
@@ -35,13 +47,16 @@ _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, _
 class TorchOracle(Oracle):
     name = "PyTorch"
 
-    def __init__(self, source: torch.nn.Module | ExportedProgram | Path) -> None:
+    def __init__(self, call: Call, source: torch.nn.Module | ExportedProgram | Path) -> None:
+        super().__init__(_with_dicts_for_objects(call))
+        self._examples = [list(call.request.args), dict(call.request.kwargs)]
         found = sources.load(source) if isinstance(source, Path) else source
         self._exported = found if isinstance(found, ExportedProgram) else None
         self._module = found.module() if isinstance(found, ExportedProgram) else found
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        args, kwargs = mapped(_to_torch, self._completed((args, kwargs)))
+        plain = mapped(_to_torch, self._completed((args, kwargs)))
+        args, kwargs = objects.like(self._examples, plain)
         outputs: list[Any] = []
 
         def collect(output: Any) -> trees.Tree:
@@ -66,11 +81,25 @@ class TorchOracle(Oracle):
     def observer(self, taps: Taps) -> Observer:
         return functools.partial(_observe, taps)
 
-    def find_fault(self, call: Call, tolerance: Tolerance) -> Finding | None:
+    def find_fault(self, tolerance: Tolerance) -> Finding | None:
         """The graph no longer holds an op that the user has decomposed."""
-        with _Decompositions(tolerance) as mode:
-            call.outcome(self.run)
+        mode = _Decompositions(tolerance)
+        with mode:
+            self.call.outcome(self.run)
         return mode.finding
+
+
+def _with_dicts_for_objects(call: Call) -> Call:
+    parameters = models.signature_of(call.function).parameters
+    static = {parameter.name for parameter in parameters if parameter.tree["kind"] == "static"}
+
+    def plain(name: str, value: Any) -> Any:
+        return value if name in static else objects.as_dicts(value)
+
+    names = itertools.chain((parameter.name for parameter in parameters), itertools.repeat(""))
+    args = list(map(plain, names, call.request.args))
+    kwargs = {name: plain(name, value) for name, value in call.request.kwargs.items()}
+    return Call(call.model, Request(args, kwargs))
 
 
 class _Decompositions(TorchDispatchMode):

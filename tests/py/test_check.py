@@ -142,6 +142,16 @@ def test_a_wrong_update_of_an_input(mistrace):
     assert "the updated input x:" in message
 
 
+def test_a_write_that_overlaps_its_operand_is_not_blamed(mistrace):
+    def shifting(x):
+        x[1:] += x[:-1]
+        x[:, 1:] = x[:, :-1]
+        return np.flip(x, 1) * 2
+
+    mistrace(np.flip, lambda m, axis=None: m[::-1])
+    assert "np.flip is the first" in mismatch(shifting, X)
+
+
 def test_a_wrong_view_and_a_wrong_dtype(mistrace):
     mistrace(np.flip, lambda m, axis=None: m[::-1])
     mistrace(np.sum, lambda a: np.add.reduce(a, None, np.float64))

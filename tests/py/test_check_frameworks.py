@@ -1,6 +1,7 @@
 """`tc.check` on PyTorch modules and ONNX models."""
 
 import sys
+import types
 
 import numpy as np
 import onnx
@@ -61,6 +62,19 @@ def test_a_mistake_that_reaches_only_the_state():
 def test_a_back_end_fault_in_a_module(monkeypatch):
     before_pass(monkeypatch, "tc-lower-to-linalg", swap_op("tc.sin", "tc.cos"))
     assert blamed_line(mismatch(Counting(), X)) == "self.total += torch.sin(hidden).sum(0)"
+
+
+@pytest.mark.slow
+def test_an_object_among_the_inputs_is_left_alone():
+    class Remembering(torch.nn.Module):
+        def forward(self, x, cache):
+            cache.count += 1
+            cache.rows = torch.cat([cache.rows, x])
+            return cache
+
+    cache = types.SimpleNamespace(rows=torch.ones(2, 8), count=torch.tensor(0), name="cache")
+    tc.check(Remembering(), X, kwargs={"cache": cache})
+    assert (cache.rows.shape, cache.count) == ((2, 8), 0)
 
 
 def test_a_wrong_decomposition():
