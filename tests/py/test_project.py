@@ -31,6 +31,12 @@ def test_the_op_reference_is_current():
     assert script["PAGE"].read_text() == script["updated_page"](), "run scripts/op_reference.py"
 
 
+def test_the_list_of_supported_operations_is_current():
+    script = runpy.run_path(ROOT / "scripts/frontend_reference.py")
+    is_current = script["PAGE"].read_text() == script["updated_page"]()
+    assert is_current, "run scripts/frontend_reference.py"
+
+
 def test_the_dialect_example_runs(tmp_path):
     (tmp_path / "example.mlir").write_text(code_blocks("docs/dialect.md", "mlir")[0])
     x = np.arange(24, dtype=np.float32).reshape(3, 8)
