@@ -208,6 +208,30 @@ def test_buffers_are_updated_in_the_module():
         torch.testing.assert_close(module.state_dict(), eager.state_dict())
 
 
+@slow
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_transformer_layers_on_their_fast_path(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 24, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for seed, parameter in enumerate(layer.parameters()):
+        parameter += random(*parameter.shape, seed=seed) / 8
+
+    def forward(x, padding, later):
+        return (
+            layer(x),
+            layer(x, src_key_padding_mask=padding),
+            layer(x, later, padding),
+            layer.self_attn(x, x, x, attn_mask=later, average_attn_weights=norm_first),
+            layer.self_attn(x, x, x, key_padding_mask=padding, need_weights=False),
+        )
+
+    inputs = random(3, 5, 16), padded_batch(3, 5, 2)[1] == 0, torch.ones(5, 5).triu(1) == 1
+    assert_agrees(compiled(forward), forward, lambda: inputs)
+
+
 def test_a_gradient_is_refused_and_not_dropped():
     layer = nn.Linear(6, 5)
 

@@ -52,6 +52,17 @@ def test_a_branch_on_size_one_is_kept():
     check(forward, random(1, 3), dynamic=BOTH, also=others)
 
 
+@pytest.mark.slow
+def test_a_branch_that_only_the_graph_for_size_one_reaches():
+    def forward(x):
+        if x.shape[1] > 1:
+            return x + 1
+        return x.repeat(1, 2) if x.shape[0] > 1 else x.repeat(3, 1)
+
+    others = [(random(*shape),) for shape in [(1, 3), (3, 1), (1, 1)]]
+    check(forward, random(2, 3), also=others, dynamic={0: {0: "rows", 1: "columns"}})
+
+
 def test_two_sizes_that_broadcast():
     others = [(random(1), random(6)), (random(6), random(1)), (random(1), random(1))]
     dynamic = {0: {0: "n"}, 1: {0: "m"}}

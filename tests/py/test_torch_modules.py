@@ -70,6 +70,24 @@ def test_other_objects_become_dicts_of_their_tensors():
     assert_same(result, {"layers": [{"keys": x + 1}, {"keys": x * 2}]})
 
 
+def test_objects_among_the_inputs_are_dicts_of_their_tensors():
+    @dataclasses.dataclass
+    class Batch:
+        x: torch.Tensor
+        scale: float
+
+    def counting(batch):
+        batch.scale += 1
+        return batch.x
+
+    example = Batch(random(3), 2.0)
+    program = tc.compile(as_module(lambda batch: batch.x * batch.scale), example)
+    assert_same(program({"x": example.x + 1}), (example.x + 1) * 2)
+    with pytest.raises(tc.CompileError, match=r"changes batch\.scale"):
+        tc.trace(as_module(counting), example)
+    assert example.scale == 2.0
+
+
 def test_weights_keep_their_names_and_their_memory():
     module = nn.Sequential(nn.Embedding(5, 4), nn.BatchNorm1d(4), nn.Linear(4, 5, bias=False))
     module[2].weight = module[0].weight

@@ -112,6 +112,22 @@ def test_state_that_only_one_size_changes():
     assert_follows(program, module, random(3), random(1), random(2))
 
 
+@pytest.mark.slow
+def test_writes_through_data():
+    def forward(self, x):
+        self.a.data.mul_(0.5).add_(x.data)
+        self.b.data += self.a.data
+        return self.a * self.b
+
+    module = holding(forward, a=random(3), b=random(3, seed=1))
+    assert_follows(tc.compile(module, random(3)), module, *random(3, 3))
+
+
+def assigns_data(self, x):
+    self.a.data = self.a + x
+    return self.a * 2
+
+
 def grows(self, x):
     self.a = torch.cat([self.a, x])
     return self.a.sum()
@@ -140,6 +156,7 @@ def assigns_an_alias(self, x):
         (grows, r"changes a from torch.float32\[3\] to torch.float32\[6\]"),
         (counts_in_python, "changes position to a Python value"),
         (writes_under_a_view, "a and b share memory"),
+        (assigns_data, "use copy_"),
         (assigns_an_alias, "makes b share memory with a"),
     ],
 )

@@ -1,9 +1,11 @@
 """Small random models of the transformers library, as it builds them."""
 
+import inspect
+
 import pytest
 import torch
 import transformers
-from torch_support import padded_batch, random, relative_error
+from torch_support import assert_close, padded_batch, random, relative_error
 
 import tensorc as tc
 from tensorc.runtime import InputError
@@ -54,6 +56,88 @@ def test_language_models_and_their_caches(config):
     logits, cache = actual.values()
     assert relative_error(logits, expected.logits) < 1e-4
     assert relative_error(cache["layers"][0]["keys"], expected[1].layers[0].keys) < 1e-4
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_cache_goes_from_one_call_to_the_next():
+    config = transformers.LlamaConfig(**SIZES, intermediate_size=48, num_key_value_heads=2)
+    model = build(transformers.AutoModelForCausalLM, config)
+    ids, _ = padded_batch(2, 9, 50)
+    # The cache has had several names.
+    _, (name, theirs) = model(ids[:, :5]).items()
+    dynamic = {name: {2: "past"}}
+    step = tc.compile(model, ids[:, :1], kwargs={name: theirs}, dynamic=dynamic)
+    ours = tc.compile(model, ids[:, :5])(ids[:, :5])[name]
+    for token in ids[:, 5:].split(1, 1):
+        actual = step(token, **{name: ours})
+        assert_close(actual, model(token, **{name: theirs}))
+        ours = actual[name]
+    with pytest.raises(InputError, match=r"must be a dict with the keys \['layers'\]"):
+        step(token, **{name: theirs})
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_an_encoders_output_is_the_decoders_input():
+    config = transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=1)
+    model = build(transformers.AutoModelForSeq2SeqLM, config)
+    ids, _ = padded_batch(2, 9, 50)
+    inputs = {"encoder_outputs": model.encoder(ids), "decoder_input_ids": ids[:, :3]}
+    program = tc.compile(model, kwargs={**inputs, "return_dict": False, "use_cache": False})
+    inputs["encoder_outputs"] = model.encoder(ids.flip(1))
+    assert_close(program(**inputs), model(**inputs, return_dict=False, use_cache=False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float16, 2e-3), (torch.bfloat16, 1.6e-2)])
+@torch.no_grad()
+def test_half_precision(dtype, limit):
+    config = transformers.LlamaConfig(**SIZES, intermediate_size=48, num_key_value_heads=2)
+    model = build(transformers.AutoModelForCausalLM, config).to(dtype)
+    ids, mask = padded_batch(2, 9, 50)
+    actual = tc.compile(model, ids, kwargs={"attention_mask": mask})(ids, attention_mask=mask)
+    assert f"torch.{actual['logits'].dtype}" == str(dtype)
+    assert_close(actual, model(ids, attention_mask=mask), limit)
+
+
+TEXT = {**SIZES, "intermediate_size": 48, "pad_token_id": 0}
+IMAGES = {"image_size": 32, "patch_size": 8}
+ARCHITECTURES = {
+    "qwen2": {**TEXT, "num_key_value_heads": 2},
+    "mistral": {**TEXT, "num_key_value_heads": 2, "sliding_window": 4},
+    "mixtral": {**TEXT, "num_key_value_heads": 2, "experts_implementation": "batched_mm"},
+    "deberta-v2": {**TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+    "mpnet": TEXT,
+    "clip": {"text_config": {**TEXT, "eos_token_id": 49}, "vision_config": {**TEXT, **IMAGES}},
+    "convnext": {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2},
+    "swin": {**IMAGES, "embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 2},
+    "wav2vec2": {**TEXT, "conv_dim": [8, 8], "conv_stride": [5, 2], "conv_kernel": [10, 3]},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ARCHITECTURES)
+@torch.no_grad()
+def test_architectures(name):
+    config = transformers.AutoConfig.for_model(name, **ARCHITECTURES[name])
+    model = build(transformers.AutoModel, config)
+    taken = inspect.signature(model.forward).parameters
+
+    def inputs(batch, length):
+        if "input_values" in taken:
+            return {"input_values": random(batch, 80 + 40 * length)}
+        ids, mask = padded_batch(batch, length, 50)
+        text = {"input_ids": ids, "attention_mask": mask} if "input_ids" in taken else {}
+        return text | (
+            {"pixel_values": random(batch, 3, 32, 32)} if "pixel_values" in taken else {}
+        )
+
+    example = inputs(2, 6)
+    dynamic = {key: {0: "batch"} if key == "pixel_values" else TOKENS for key in example}
+    program = tc.compile(model, kwargs=example, dynamic=dynamic)
+    for size in [(3, 11), (1, 1)]:
+        assert_close(program(**inputs(*size)), model(**inputs(*size)))
 
 
 def test_resnet():

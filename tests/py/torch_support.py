@@ -76,7 +76,9 @@ def check(function, *args, also=(), **options):
 def relative_error(actual, expected):
     expected = expected.detach().double().numpy()
     assert actual.shape == expected.shape
-    return np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
+    return np.linalg.norm(np.asarray(actual).astype(np.float64) - expected) / np.linalg.norm(
+        expected
+    )
 
 
 def tensors_in(value, path="result"):

@@ -63,13 +63,14 @@ class _Entry:
     def _choose(self) -> list[Value]:
         """Branch to the graph that was exported for this call's sizes of 1."""
         b, special = self._b, self._source.special
-        names = sorted(frozenset[str]().union(*special))
+        order = list(reversed(special))
+
+        def fits(ones: frozenset[str]) -> Dim:
+            sizes = [self._sizes[name] for name in sorted(ones)]
+            return dims.product(dims.minimum(n, 1) - dims.clamp(n - 1, 0, 1) for n in sizes)
 
         def is_taken(ones: frozenset[str]) -> Dim:
-            sizes = [self._sizes[name] for name in names]
-            flags = [dims.minimum(size, 1) - dims.clamp(size - 1, 0, 1) for size in sizes]
-            pairs = zip(names, flags, strict=True)
-            return dims.product(flag if name in ones else 1 - flag for name, flag in pairs)
+            return fits(ones) * dims.product(1 - fits(x) for x in order[: order.index(ones)])
 
         # Both sides of a branch have one shape, so it is written to be right for either.
         shapes = self._result_shapes(self._source.general, frozenset())
@@ -78,7 +79,8 @@ class _Entry:
             found = self._result_shapes(variant, ones)
             for shape, old, new in zip(shapes, expected, found, strict=True):
                 for axis in range(len(shape)):
-                    shape[axis] += (new[axis] - old[axis]) * is_taken(ones)
+                    if new[axis] != old[axis]:
+                        shape[axis] += (new[axis] - old[axis]) * is_taken(ones)
 
         def run(variant: Variant, ones: frozenset[str] = frozenset()) -> list[Value]:
             results = self._convert(variant, ones)
@@ -89,10 +91,10 @@ class _Entry:
             if not pending:
                 return run(self._source.general)
             ones, *others = pending
-            taken = b.apply("eq", b.from_dim(is_taken(ones)), 1)
+            taken = b.apply("eq", b.from_dim(fits(ones)), 1)
             return b.if_else(taken, lambda: run(special[ones], ones), lambda: branch(others))
 
-        return branch(list(special))
+        return branch(order)
 
     def _shape(self, slot: int, ones: frozenset[str]) -> Shape:
         shape = self._source.arguments[slot].shape

@@ -21,10 +21,11 @@ from tensorc.frontends.examples import Examples, Leaf, Request
 from tensorc.frontends.torch import (
     assumptions,
     locations,
-    ops_recurrent,
+    objects,
     results,
     rewriting,
     sources,
+    stand_ins,
     state,
     tensors,
 )
@@ -33,8 +34,10 @@ from tensorc.frontends.torch.symbols import expression
 from tensorc.frontends.torch.tensors import WRAPPED
 from tensorc.runtime import trees
 
-MAX_SPECIAL_SIZES = 3
-"""How many dynamic sizes get graphs of their own for 1. Each doubles the number of graphs."""
+MAX_ONES = 3
+"""How many dynamic sizes one graph fixes at 1."""
+MAX_SPECIAL_GRAPHS = 7
+"""How many such graphs are tried. Each takes as long to compile as the general one."""
 
 
 class _Flat(torch.nn.Module):
@@ -58,16 +61,27 @@ def from_module(module: torch.nn.Module, request: Request) -> Source:
         flags = [leaf.argument.name for leaf in examples.leaves if type(leaf.example) is bool]
         flags = [parameter.name for parameter in examples.parameters if parameter.name in flags]
         static = [request.static] if isinstance(request.static, str) else request.static
-        examples = Examples(module.forward, dataclasses.replace(request, static=[*static, *flags]))
-        exporter = _Exporter(module, examples)
+        static = [*static, *flags]
+        names = [parameter.name for parameter in examples.parameters]
+        given = dict(zip(names, [*request.args, *request.kwargs.values()], strict=True))
+        plain = [x if name in static else objects.as_dicts(x) for name, x in given.items()]
+        examples = Examples(
+            module.forward, Request(*_as_call(request, plain), request.dynamic, static)
+        )
+        exporter = _Exporter(module, examples, request)
         general, sizes = exporter.export_general()
-        special = dict(exporter.export_special(general, sizes))
+        special = exporter.export_special(general, sizes)
     return Source(examples.arguments, examples.parameters, general, location, special)
 
 
+def _as_call(request: Request, inputs: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    count = len(request.args)
+    return inputs[:count], dict(zip(request.kwargs, inputs[count:], strict=True))
+
+
 class _Exporter:
-    def __init__(self, module: torch.nn.Module, examples: Examples) -> None:
-        self._module, self._examples = module, examples
+    def __init__(self, module: torch.nn.Module, examples: Examples, request: Request) -> None:
+        self._module, self._examples, self._request = module, examples, request
 
     def export_general(self) -> tuple[Variant, dict[str, int]]:
         """The graph with every dynamic size symbolic, and the sizes that it was traced at."""
@@ -79,9 +93,9 @@ class _Exporter:
         }
         # An example of size 1 would take the paths that hold for 1 alone, so a larger size stands
         # in: 2, or else that of another axis, which this one may have to equal.
-        stand_ins = [2, *sorted(size for size in set(given.values()) if size > 2)]
+        trials = [2, *sorted(size for size in set(given.values()) if size > 2)]
         failures = []
-        for stand_in in stand_ins if min(given.values(), default=2) < 2 else [2]:
+        for stand_in in trials if min(given.values(), default=2) < 2 else [2]:
             sizes = {name: size if size > 1 else stand_in for name, size in given.items()}
             try:
                 return self._export(sizes, ()), sizes
@@ -91,16 +105,26 @@ class _Exporter:
 
     def export_special(
         self, general: Variant, sizes: Mapping[str, int]
-    ) -> Iterator[tuple[frozenset[str], Variant]]:
-        names = [name for name in sizes if self._excludes(general, {**sizes, name: 1})]
-        names = names[:MAX_SPECIAL_SIZES]
-        for count in range(1, len(names) + 1):
-            for ones in itertools.combinations(names, count):
-                # Without a graph for these sizes, the general one's guards refuse them.
-                with contextlib.suppress(CompileError):
-                    variant = self._export({**sizes, **dict.fromkeys(ones, 1)}, ones)
-                    if _interface(variant) == _interface(general):
-                        yield frozenset(ones), variant
+    ) -> dict[frozenset[str], Variant]:
+        """For each set of sizes that may be 1 together, a graph, unless an earlier one serves."""
+        special: dict[frozenset[str], Variant] = {}
+        exports = 0
+        counts = range(1, MAX_ONES + 1)
+        groups = itertools.chain(*(itertools.combinations(sizes, count) for count in counts))
+        for ones in map(frozenset, groups):
+            if exports == MAX_SPECIAL_GRAPHS:
+                break
+            serving = next((special[key] for key in reversed(special) if key <= ones), general)
+            wanted = {**sizes, **dict.fromkeys(ones, 1)}
+            if not self._excludes(serving, wanted):
+                continue
+            # Without a graph for these sizes, another one's guards refuse them.
+            exports += 1
+            with contextlib.suppress(CompileError):
+                variant = self._export(wanted, ones)
+                if _interface(variant) == _interface(general):
+                    special[ones] = variant
+        return special
 
     def _excludes(self, variant: Variant, sizes: Mapping[str, int]) -> bool:
         try:
@@ -123,6 +147,16 @@ class _Exporter:
                 if isinstance(name, str):
                     yield name, size
 
+    def _call(self, values: list[Any]) -> Any:
+        examples, request = self._examples, self._request
+        args, kwargs = examples.substitute(list(map(_as_given, examples.leaves, values)))
+        plain = [*args, *kwargs.values()]
+        inputs = list(map(objects.like, [*request.args, *request.kwargs.values()], plain))
+        names = [parameter.name for parameter in examples.parameters]
+        args, kwargs = _as_call(request, inputs)
+        with objects.keeping_numbers(names, inputs, plain), state.TracingData():
+            return self._module(*args, **kwargs)
+
     def _export(self, sizes: Mapping[str, int], fixed: Collection[str]) -> Variant:
         leaves = self._examples.leaves
         inputs, dynamic_shapes = [], []
@@ -140,20 +174,20 @@ class _Exporter:
         def run(values: list[Any]) -> list[Any]:
             locations.record_helper_frames()
             before = state.attributes(self._module)
-            args, kwargs = self._examples.substitute(list(map(_as_given, leaves, values)))
             outputs: list[Any] = []
 
             def collect(output: Any) -> trees.Tree:
                 outputs.append(output)
                 return results.leaf_tree(output, len(outputs) - 1)
 
-            with ops_recurrent.kept_whole(self._module):
-                described.append(results.describe(self._module(*args, **kwargs), collect))
+            with stand_ins.for_call(self._module, is_dynamic=bool(names)):
+                described.append(results.describe(self._call(values), collect))
             for name, new in state.assigned(before, state.attributes(self._module)).items():
                 assigned[name] = None if new is None else collect(new)["slot"]
             return outputs
 
-        with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
+        oblivious = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+        with oblivious, torch.no_grad(), stand_ins.unguarded_pooling():
             # On a failure, export prints the graph so far.
             quiet = contextlib.redirect_stderr(io.StringIO())
             reporting = rewriting.reporting("torch.export failed", _advice(leaves))

@@ -145,7 +145,10 @@ class _Conversion:
             if is_tensor(node):
                 example = node.meta["val"]
                 axes = inverse(memory_order(example))
-                self.plan.blocks[slot] = Block(axes, self._layout(example), example.device)
+                is_plain = axes == sorted(axes) and layouts.is_plain(example)
+                self.plan.blocks[slot] = Block(
+                    axes, self._layout(example), example.device, is_plain
+                )
         for node in graph.outputs:
             if not isinstance(node, Node):
                 self.plan.outputs.append(Output(constant=node))

@@ -63,6 +63,13 @@ def _is_dense(example: torch.Tensor) -> bool:
     return expression(example.storage_offset()) == 0 and last + 1 == math.prod(sizes)
 
 
+def is_plain(example: torch.Tensor) -> bool:
+    sizes = list(map(expression, example.shape))
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    found = [*example.stride(), example.storage_offset()]
+    return list(map(expression, found)) == [*strides, 0]
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
@@ -94,6 +101,8 @@ class Block:
     axes: list[int]
     layout: Layout | None
     device: torch.device
+    is_plain: bool
+    """Whether it is known to be laid out as the program returns it."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +136,12 @@ def caller(plan: Plan, program: Program) -> Run:
 
 
 def _restore(block: Block, array: Any, results: Sequence[Any]) -> torch.Tensor:
-    tensor = tensors.from_array(array).to(block.device).permute(block.axes)
+    tensor = tensors.from_array(array)
+    if tensor.device != block.device:
+        tensor = tensor.to(block.device)
+    if block.is_plain:
+        return tensor
+    tensor = tensor.permute(block.axes)
     if block.layout is None:
         return tensor.detach()
     sizes, strides, offset = block.layout.resolve(results)

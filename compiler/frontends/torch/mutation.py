@@ -34,7 +34,8 @@ def has_visible_writes(graph: Graph) -> bool:
         if updates_statistics(node):
             return True
         for target in _written(node):
-            if target is not node.args[0] or any(
+            is_first = isinstance(target, Node) and target is node.args[0]
+            if not is_first or any(
                 alias.op == "placeholder"
                 or any(position[user] > position[node] for user in alias.users)
                 for alias in sharing[target]

@@ -42,7 +42,7 @@ def describe(
         if id(value) in seen:
             return False
         seen.add(id(value))
-        return any(holds_tensor(part, seen) for part in _parts(value).values())
+        return any(holds_tensor(part, seen) for part in parts_of(value).values())
 
     def other(value: object, path: str, owners: tuple[int, ...] = ()) -> trees.Tree:
         if is_leaf(value):
@@ -50,8 +50,8 @@ def describe(
         if value is None or isinstance(value, int | float | str):
             return {"kind": "constant", "value": value}
         owners = (*owners, id(value))
-        kept = {name: x for name, x in _parts(value).items() if holds_tensor(x, set(owners))}
-        if not kept and len(owners) == 1 and not _parts(value):
+        kept = {name: x for name, x in parts_of(value).items() if holds_tensor(x, set(owners))}
+        if not kept and len(owners) == 1 and not parts_of(value):
             raise CompileError(
                 f"{path} is a {type(value).__name__}; "
                 "return tensors, numbers, or containers and objects that hold them"
@@ -64,7 +64,7 @@ def describe(
         raise CompileError(str(problem)) from None
 
 
-def _parts(value: object) -> Mapping[Any, object]:
+def parts_of(value: object) -> Mapping[Any, object]:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, tuple | list):

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from tensorc.dialects.diagnostics import CompileError, LocatedError
-from tensorc.frontends.torch import custom, graphs, limits, locations, mutation, tensors
+from tensorc.frontends.torch import custom, fast_paths, graphs, limits, locations, mutation, tensors
 
 
 @contextlib.contextmanager
@@ -93,7 +93,7 @@ def decompositions(writes: bool, statistics: bool) -> dict[Any, Any]:
     aten = torch.ops.aten
     opened = [aten.batch_norm.default, aten.instance_norm.default] if statistics else []
     table |= get_decompositions([aten._native_batch_norm_legit_functional])
-    table |= custom.DECOMPOSITIONS
+    table |= fast_paths.DECOMPOSITIONS | custom.DECOMPOSITIONS
     return {
         op: rule
         for op, rule in table.items()

@@ -44,7 +44,7 @@ class Source:
     general: Variant
     location: ir.Location
     special: Mapping[frozenset[str], Variant] = field(default_factory=dict)
-    """The graph for calls in which, of all the sizes named in the keys, just these are 1."""
+    """Graphs with some sizes fixed at 1. A call takes the last one that fits it."""
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:

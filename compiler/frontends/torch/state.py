@@ -36,6 +36,25 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
             table.update(content)
 
 
+class TracingData(torch.overrides.TorchFunctionMode):
+    """Export loses track of `x.data`, through which running averages are often updated."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._aliases: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(op, "__self__", None) is not torch._C.TensorBase.data:
+            return op(*args, **kwargs or {})
+        if op.__name__ == "__get__":
+            self._aliases.append((args[0], args[0].detach()))
+            return self._aliases[-1][1]
+        # `x.data += y` ends by assigning the alias that it has just written to.
+        if not any(tensor is args[0] and alias is args[1] for tensor, alias in self._aliases):
+            raise InvalidOp("forward assigns to a tensor's .data; use copy_ instead")
+        return None
+
+
 def attributes(module: torch.nn.Module) -> dict[str, Any]:
     """The tensors and numbers in `module`, under the names that export gives them."""
     return {
