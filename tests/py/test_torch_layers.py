@@ -203,3 +203,22 @@ def test_recurrent_layers_among_ops_that_are_decomposed():
 
     torch.manual_seed(0)
     check(Tagger(), random(4, 2, 3), also=[(random(9, 2, 3),)], dynamic={0: {0: "steps"}})
+
+
+@pytest.mark.slow
+def test_a_scaled_size_is_truncated_as_eager_does_it():
+    def layers(x):
+        return [F.interpolate(x, scale_factor=scale) for scale in (0.7, 1.7, 1 / 3, 2**0.5)]
+
+    others = [(random(1, 1, length),) for length in (10, 89, 90, 170)]
+    check(layers, random(1, 1, 12), also=others, dynamic={0: {2: "length"}})
+
+
+@pytest.mark.slow
+def test_dynamic_sizes_keep_the_users_lines():
+    def layers(x):
+        return F.max_pool1d(x, 2).nonzero()
+
+    line = layers.__code__.co_firstlineno + 1
+    with pytest.raises(tc.CompileError, match=f"test_torch_layers.py:{line}:"):
+        tc.compile(as_module(layers), random(1, 1, 6), dynamic={0: {2: "length"}})

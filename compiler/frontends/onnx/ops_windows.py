@@ -35,7 +35,7 @@ def _explicit(c: Call, sizes: Sequence[Dim], taps: Sequence[Dim]) -> list[Window
     pads = _listed(c, "pads", 2 * count, 0) if mode == "NOTSET" else [0] * (2 * count)
     ceil_mode = mode == "NOTSET" and bool(c.get("ceil_mode"))
     rows = zip(sizes, taps, strides, pads[:count], pads[count:], dilations, strict=True)
-    return [Window(*row, ceil_mode) for row in rows]
+    return [replace(Window(*row), ceil_mode=ceil_mode) for row in rows]
 
 
 def _padded_by(c: Call, window: Window, total: Dim) -> Window:

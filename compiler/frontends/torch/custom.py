@@ -16,7 +16,7 @@ Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
 
 DECOMPOSITIONS: dict[OpOverload[Any, Any], Callable[..., Any]] = {}
 
-_PYTORCHS = ("aten", "prims")
+_BUILT_IN = ("aten", "prims", "tensorc")
 
 
 def register_decomposition(op: Any) -> Callable[[Decomposition], Decomposition]:
@@ -40,7 +40,7 @@ def register_decomposition(op: Any) -> Callable[[Decomposition], Decomposition]:
 
 
 def is_custom(op: object) -> bool:
-    return isinstance(op, OpOverload) and op.namespace not in _PYTORCHS
+    return isinstance(op, OpOverload) and op.namespace not in _BUILT_IN
 
 
 def _overloads(op: object) -> list[OpOverload[Any, Any]]:

@@ -41,7 +41,7 @@ def record_helper_frames() -> None:
     """Call while exporting. By itself, export records only functions that are named forward."""
 
     def innermost(frames: traceback.StackSummary) -> traceback.StackSummary:
-        entered = max(n for n, frame in enumerate(frames) if frame.filename.startswith(_OURS))
+        entered = max(n for n, frame in enumerate(frames) if _calls_the_module(frame.filename))
         called = [frame for frame in frames[entered:] if _is_users(frame.filename)]
         layers = [frame for frame in frames[entered:] if frame.name == "forward"]
         return traceback.StackSummary.from_list((called or layers)[-1:])
@@ -49,6 +49,10 @@ def record_helper_frames() -> None:
     mode = get_proxy_mode()
     if mode is not None:
         mode.tracer._filter_traceback_frames = innermost  # type: ignore[method-assign, assignment]
+
+
+def _calls_the_module(file: str) -> bool:
+    return file.startswith(_OURS) and file != _OURS + "stand_ins.py"
 
 
 def _is_users(file: str) -> bool:

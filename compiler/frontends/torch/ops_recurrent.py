@@ -1,68 +1,13 @@
-"""`nn.RNN`, `nn.GRU` and `nn.LSTM`, as loops.
+"""`nn.RNN`, `nn.GRU` and `nn.LSTM`, as loops: ATen's ops, and the one in `stand_ins`."""
 
-Export finds the shapes of ATen's recurrent ops by unrolling them, which is slow and fixes the
-length. So while a module is exported, an op of ours with a shape rule stands in for them.
-"""
-
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import torch
-from torch.overrides import TorchFunctionMode
+from collections.abc import Sequence
 
 from tensorc.dialects import recurrent
 from tensorc.dialects.builder import Value
 from tensorc.dialects.windows import component
 from tensorc.frontends.torch.calls import Call, converts
-
-_CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-
-
-@torch.library.custom_op("tensorc::recurrent", mutates_args=())
-def _stand_in(
-    cell: str,
-    x: torch.Tensor,
-    hx: list[torch.Tensor],
-    params: list[torch.Tensor],
-    has_biases: bool,
-    num_layers: int,
-    bidirectional: bool,
-    batch_first: bool,
-) -> list[torch.Tensor]:
-    states = hx if cell == "lstm" else hx[0]
-    options = (has_biases, num_layers, 0.0, False, bidirectional, batch_first)
-    return [result.contiguous() for result in getattr(torch, cell)(x, states, params, *options)]
-
-
-@_stand_in.register_fake
-def _shapes(
-    cell: str, x: torch.Tensor, hx: list[torch.Tensor], *options: Any
-) -> list[torch.Tensor]:
-    *_, bidirectional, _ = options
-    outputs = x.new_empty((*x.shape[:2], hx[0].shape[2] * (2 if bidirectional else 1)))
-    return [outputs, *(x.new_empty(state.shape) for state in hx)]
-
-
-class _StandingIn(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        cell = next((name for name in _CELLS if func is getattr(torch, name)), None)
-        # A packed sequence has its batch sizes first, and so a list in the fourth place.
-        if cell and len(args) == 9 and isinstance(args[3], bool):
-            x, hx, params, has_biases, layers, dropout, train, *layout = args
-            if not (dropout and train):
-                states = list(hx) if cell == "lstm" else [hx]
-                return tuple(_stand_in(cell, x, states, list(params), has_biases, layers, *layout))
-        return func(*args, **(kwargs or {}))
-
-
-def kept_whole(module: torch.nn.Module) -> contextlib.AbstractContextManager[Any]:
-    """Enter this to call `module` while it is exported."""
-    has_layers = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
-    return _StandingIn() if has_layers else contextlib.nullcontext()
+from tensorc.frontends.torch.stand_ins import CELLS
 
 
 def _direction(
@@ -98,7 +43,7 @@ def _layers(
 ) -> list[Value]:
     """`limits` has refused a dropout that takes effect."""
     b, order = c.b, (1, 0, 2) if batch_first else (0, 1, 2)
-    states = [c.widened(state) for state in ([hx] if isinstance(hx, Value) else hx)]
+    states = [c.widened(state) for state in (hx if isinstance(hx, Sequence) else [hx])]
     directions = 2 if bidirectional else 1
     share = len(params) // (num_layers * directions)
     x, finals = b.transpose(c.widened(x), order), []
@@ -120,5 +65,5 @@ def _layers(
     ]
 
 
-for _cell in _CELLS:
+for _cell in CELLS:
     converts(f"{_cell}.input")(functools.partial(_layers, cell=_cell))

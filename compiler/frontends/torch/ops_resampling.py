@@ -8,6 +8,8 @@ import functools
 from collections.abc import Sequence
 from fractions import Fraction
 
+from mlir import ir
+
 from tensorc.dialects import dims, resizing, sampling
 from tensorc.dialects.builder import Builder, Operand, Value
 from tensorc.dialects.diagnostics import InvalidOp
@@ -35,9 +37,11 @@ _MODES: dict[str, tuple[str, Kernel | None]] = {
 def _scaled(b: Builder, size: Dim, scale: float) -> Dim:
     if isinstance(size, int):
         return int(size * scale)
-    exact = Fraction(scale)
-    if exact.denominator <= 1024:
-        return size * exact.numerator // exact.denominator
+    # Eager truncates a float64 product. That equals the fraction's, unless the scale lies so far
+    # below it that a whole product is rounded down, as 90 * 0.7 is.
+    meant = Fraction(scale).limit_denominator(1024)
+    if -(2**-52) <= (meant - Fraction(scale)) / Fraction(scale) <= 2**-54:
+        return size * meant.numerator // meant.denominator
     return dims.maximum(b.dim(b.cast(b.mul(real(b, size), scale), I64)), 0)
 
 
@@ -46,13 +50,18 @@ def _step(b: Builder, size: Dim, count: Dim, scale: float | None, dtype: DType) 
     return float(dtype.type(1 / scale)) if scale else resizing.ratio(b, size, count, dtype)
 
 
+def _middles(b: Builder, count: Dim, step: Operand) -> Value:
+    """`(i + 0.5) * step` in float64, which is exact for a float32 step."""
+    step = b.cast(step, F64) if isinstance(step, ir.Value) else step
+    return b.mul(b.add(b.cast(b.iota(count), F64), 0.5), step)
+
+
 def _nearest(
     b: Builder, size: Dim, sizes: Sequence[Dim], count: Dim, scale: float | None, is_exact: bool
 ) -> Value:
     step, places = _step(b, size, count, scale, F32), b.iota(count)
     if is_exact:
-        step = b.cast(step, F64) if isinstance(step, Value) else step
-        return b.cast(b.cast(b.mul(b.add(b.cast(places, F64), 0.5), step), F32), I64)
+        return b.cast(b.cast(_middles(b, count, step), F32), I64)
     index = b.cast(b.mul(b.cast(places, F32), step), I64)
     if not scale or scale in (1, 2) or len(sizes) != 2:
         return index
@@ -61,6 +70,24 @@ def _nearest(
         applies = b.apply("and", is_small, b.apply("eq", b.from_dim(count - factor * size), 0))
         index = b.select(applies, b.div(places, factor), index)
     return index
+
+
+def _centres(
+    c: Call, mode: str, size: Dim, count: Dim, step: Operand, align_corners: bool
+) -> Value:
+    b = c.b
+    places = b.cast(b.iota(count), c.wide)
+    if mode == "antialias":
+        centres = b.sub(b.cast(_middles(b, count, step), c.wide), 0.5)
+    elif align_corners:
+        centres = b.mul(places, step)
+    else:
+        centres = b.cast(b.sub(_middles(b, count, step), 0.5), c.wide)
+    centres = b.apply("max", centres, 0) if mode == "linear" else centres
+    if mode == "cubic" or isinstance(count - size, int):
+        return centres
+    # An axis that keeps its size is copied, whatever the scale.
+    return b.select(b.apply("eq", b.from_dim(count - size), 0), places, centres)
 
 
 def _upsample(
@@ -93,20 +120,9 @@ def _upsample(
             step = resizing.ratio(b, (size - 1) * dims.clamp(count - 1, 0, 1), count - 1, c.wide)
         else:
             step = _step(b, size, count, scale, c.wide)
-        places = b.cast(b.iota(count), c.wide)
-        if align_corners and mode != "antialias":
-            centres = b.mul(places, step)
-        else:
-            centres = b.sub(b.mul(b.add(places, 0.5), step), 0.5)
-        if mode == "linear":
-            centres = b.apply("max", centres, 0)
-        if mode != "cubic" and not isinstance(count - size, int):
-            is_kept = b.apply("eq", b.from_dim(count - size), 0)
-            centres = b.select(is_kept, places, centres)
-        if mode == "antialias":
-            x = resizing.interpolate(b, x, axis, centres, kernel, step, excludes_outside=True)
-        else:
-            x = resizing.interpolate(b, x, axis, centres, kernel)
+        centres = _centres(c, mode, size, count, step, align_corners)
+        stretch = step if mode == "antialias" else 1
+        x = resizing.interpolate(b, x, axis, centres, kernel, stretch, mode == "antialias")
     return x
 
 
@@ -122,6 +138,6 @@ def _grid_sample(
     return sampling.grid_sample(c.b, x, grid, mode, sampling.PADDINGS[padding_mode], align_corners)
 
 
-@converts("affine_grid_generator")
+@converts("affine_grid_generator", "affine_grid")
 def _affine_grid(c: Call, theta: Value, size: Sequence[Dim], align_corners: bool) -> Value:
     return sampling.affine_grid(c.b, theta, size[2:], align_corners)
