@@ -22,6 +22,10 @@ class CpuTarget:
     vector_bytes: int
     register_tile: tuple[int, int]
     """A contraction's accumulators: rows, and vectors in each row."""
+    pair_product: str | None = None
+    """LLVM's name for an instruction that multiplies int16s and adds neighbours, as int32s."""
+    byte_pair_product: str | None = None
+    """The same for uint8s by int8s, as int16s. It saturates unless the int8s are small."""
     converts_halves: bool = True
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
@@ -41,6 +45,12 @@ class CpuTarget:
 
     def panel_width(self, dtype: DType) -> int:
         return self.register_tile[1] * self.lanes(dtype)
+
+    def byte_group(self, is_clipped: bool) -> int:
+        """How many steps of an 8-bit product's depth one lane takes at once."""
+        if is_clipped and self.byte_pair_product is not None:
+            return 4
+        return 1 if self.pair_product is None else 2
 
 
 @dataclass(frozen=True)
@@ -90,20 +100,28 @@ class GpuTarget:
         """Panels of one column put a weight's depth last, as matrix units and dot products want."""
         return 1
 
+    def byte_group(self, is_clipped: bool) -> int:
+        return 1
+
 
 Target: TypeAlias = CpuTarget | GpuTarget
 
 _V2 = ("cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_SSE2_PAIRS = "llvm.x86.sse2.pmadd.wd"
+_V3_PAIRS = ("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw")
+_V4_PAIRS = ("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512")
 
 # Fastest first. Targets whose tiles are equally wide share their packed weights in an artifact.
 CPU_TARGETS = {
     target.name: target
     for target in (
-        CpuTarget("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, (12, 2)),
-        CpuTarget("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, (6, 2)),
-        CpuTarget("cpu:x86-64", "x86_64", "x86-64", (), 16, (2, 4), converts_halves=False),
+        CpuTarget("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, (12, 2), *_V4_PAIRS),
+        CpuTarget("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, (6, 2), *_V3_PAIRS),
+        CpuTarget(
+            "cpu:x86-64", "x86_64", "x86-64", (), 16, (2, 4), _SSE2_PAIRS, converts_halves=False
+        ),
         CpuTarget("cpu:aarch64", "aarch64", "armv8-a", ("fp", "asimd"), 16, (6, 4)),
     )
 }
