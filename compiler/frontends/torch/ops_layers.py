@@ -52,20 +52,6 @@ def _addmv(c: Call, x: Value, mat: Value, vec: Value, beta: Operand, alpha: Oper
     return _addmm(c, x, mat, vec, beta, alpha)
 
 
-@converts("addbmm")
-def _addbmm(c: Call, x: Value, batch1: Value, batch2: Value, beta: float, alpha: float) -> Value:
-    b = c.b
-
-    def add_product(n: Dim, totals: list[Value]) -> list[Value]:
-        left, right = (b.reshape(b.narrow(y, 0, n, 1), b.shape(y)[1:]) for y in (batch1, batch2))
-        product = composites.matmul(b, c.widened(left), c.widened(right))
-        return [b.add(totals[0], b.mul(product, c.widened(alpha)))]
-
-    start = c.widened(0) if beta == 0 else b.mul(c.widened(x), c.widened(beta))
-    start, count = b.broadcast(start, (b.shape(batch1)[1], b.shape(batch2)[2])), b.shape(batch1)[0]
-    return start if count == 0 else b.for_loop(0, count, 1, [start], add_product)[0]
-
-
 @converts("_grouped_mm")
 def _grouped_mm(
     c: Call, x: Value, mat2: Value, offs: Value | None, bias: Value | None, out_dtype: object
