@@ -1,6 +1,7 @@
 """The user's line behind a graph node or an exception."""
 
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -41,7 +42,7 @@ def record_helper_frames() -> None:
     """Call while exporting. By itself, export records only functions that are named forward."""
 
     def innermost(frames: traceback.StackSummary) -> traceback.StackSummary:
-        entered = max(n for n, frame in enumerate(frames) if _calls_the_module(frame.filename))
+        entered = _last_before_the_module(frames)
         called = [frame for frame in frames[entered:] if _is_users(frame.filename)]
         layers = [frame for frame in frames[entered:] if frame.name == "forward"]
         return traceback.StackSummary.from_list((called or layers)[-1:])
@@ -51,8 +52,10 @@ def record_helper_frames() -> None:
         mode.tracer._filter_traceback_frames = innermost  # type: ignore[method-assign, assignment]
 
 
-def _calls_the_module(file: str) -> bool:
-    return file.startswith(_OURS) and file != _OURS + "stand_ins.py"
+def _last_before_the_module(frames: traceback.StackSummary) -> int:
+    """Our function modes are called by the module, so their frames do not count."""
+    outer = itertools.takewhile(lambda frame: frame.name != "__torch_function__", frames)
+    return max(n for n, frame in enumerate(outer) if frame.filename.startswith(_OURS))
 
 
 def _is_users(file: str) -> bool:

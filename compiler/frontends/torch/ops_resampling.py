@@ -6,7 +6,6 @@ decides which element is the nearest.
 
 import functools
 from collections.abc import Sequence
-from fractions import Fraction
 
 from mlir import ir
 
@@ -16,6 +15,7 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.resizing import Kernel, real
 from tensorc.dialects.types import F32, F64, I64, DType
+from tensorc.frontends.torch import symbols
 from tensorc.frontends.torch.calls import Call, converts
 
 _SMALL_RESULT = 128
@@ -35,13 +35,8 @@ _MODES: dict[str, tuple[str, Kernel | None]] = {
 
 
 def _scaled(b: Builder, size: Dim, scale: float) -> Dim:
-    if isinstance(size, int):
-        return int(size * scale)
-    # Eager truncates a float64 product. That equals the fraction's, unless the scale lies so far
-    # below it that a whole product is rounded down, as 90 * 0.7 is.
-    meant = Fraction(scale).limit_denominator(1024)
-    if -(2**-52) <= (meant - Fraction(scale)) / Fraction(scale) <= 2**-54:
-        return size * meant.numerator // meant.denominator
+    if (exact := symbols.scaled(size, scale)) is not None:
+        return exact
     return dims.maximum(b.dim(b.cast(b.mul(real(b, size), scale), I64)), 0)
 
 

@@ -59,7 +59,10 @@ def _affine_grid_op(theta: Tensor, size: Sequence[int], align_corners: bool) -> 
 
 @_affine_grid_op.register_fake
 def _affine_grid_shape(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    return theta.new_empty((theta.shape[0], *size[2:], len(size) - 2))
+    count = len(size) - 2
+    if tuple(theta.shape[1:]) != (count, count + 1):
+        raise ValueError(f"a grid of {count} axes needs {count}x{count + 1} matrices")
+    return theta.new_empty((theta.shape[0], *size[2:], count))
 
 
 def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Any:

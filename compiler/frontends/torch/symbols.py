@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -22,6 +23,19 @@ _OPERATORS: dict[str, Callable[[Any, Any], Dim]] = {
 
 def expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def scaled(size: Dim, scale: float) -> Dim | None:
+    """`int(size * scale)`, if a fraction gives it for every size."""
+    if isinstance(size, int):
+        return int(size * scale)
+    if not 0 < scale < 2**32 or not dims.is_nonnegative(size):
+        return None
+    # A scale too far below its fraction has whole products that round down, as 90 * 0.7 does.
+    meant = Fraction(scale).limit_denominator(1024)
+    if -(2**-52) <= meant / Fraction(scale) - 1 <= 2**-54:
+        return size * meant.numerator // meant.denominator
+    return None
 
 
 class Symbols:
@@ -47,6 +61,10 @@ class Symbols:
             return int(expr)
         if expr.is_Symbol:
             return self._values.get(expr.name)
+        if type(expr).__name__ == "TruncToInt":
+            factor, rest = expr.args[0].as_coeff_Mul()
+            inner = self.dim(rest.args[0]) if type(rest).__name__ == "ToFloat" else None
+            return None if inner is None else scaled(inner, float(factor))
         operands: list[Any] = [self.dim(operand) for operand in expr.args]
         if None in operands:
             return None
