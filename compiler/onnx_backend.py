@@ -91,7 +91,7 @@ class Backend(base.Backend):
         return device == "CPU"
 
     @classmethod
-    def prepare(  # type: ignore[override]
+    def prepare(
         cls,
         model: onnx.ModelProto,
         device: str = "CPU",
@@ -109,7 +109,7 @@ class Backend(base.Backend):
         return Prepared(model, lambda x: pipeline.build_program(x, options, threads, emulate))
 
     @classmethod
-    def run_node(  # type: ignore[override]
+    def run_node(
         cls,
         node: onnx.NodeProto,
         inputs: Any,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, traversal
+from tensorc.dialects import composites, dims, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
@@ -62,6 +62,7 @@ class _Match:
         self.ops: list[ir.Operation] = []
         self.scale = 1.0
         self.mask: list[Value] = []
+        self.drops_nans = False
 
     def _take(self, x: Value, *names: str) -> Node | None:
         """The op that gives `x`, behind any reshapes that keep its rows."""
@@ -93,8 +94,18 @@ class _Match:
         wanted = {"combiner": combiner, "axes": (b.rank(rows) - 1,)}
         return fold is not None and fold.inputs == [rows] and fold.params == wanted
 
+    def _before_dropping_nans(self, x: Value) -> Value:
+        """Exporters follow the softmax of PyTorch's attention by `where(isnan(x), 0, x)`."""
+        choice = self._take(x, "tc.select")
+        if choice is None:
+            return x
+        mask, fill, kept = choice.inputs
+        test, zero = self._take(mask, "tc.ne"), self._b.splat(fill)
+        self.drops_nans = test is not None and test.inputs == [kept, kept] and bool(zero == 0)
+        return kept if self.drops_nans else x
+
     def before_softmax(self, x: Value) -> Value | None:
-        ratio = self._take(x, "tc.div")
+        ratio = self._take(self._before_dropping_nans(x), "tc.div")
         if ratio is None or not self._reduces_rows(ratio, "add"):
             return None
         power = self._take(ratio.inputs[0], "tc.exp")
@@ -159,6 +170,10 @@ def _fused(b: Builder, node: Node, constants: set[Value]) -> Value | None:
     k = scoring.right_side(b, scoring.column + scoring.depth, tuple(batch))
     v = mixing.right_side(b, mixing.depth + mixing.column, tuple(batch))
     result = b.create("tc.plain_attention", [q, k, v, *match.mask], scale=match.scale)
+    if match.drops_nans:
+        # A softmax is NaN in a whole row or nowhere, so such a row mixes the values with zeros.
+        unweighted = b.reduce("add", b.mul(v, 0), [len(batch)], keepdims=True)
+        result = b.select(composites.is_nan(b, result), unweighted, result)
     if keys != queries and not dims.is_nonnegative(keys - 1):
         result = b.select(b.apply("eq", b.from_dim(keys), 0), 0, result)
     return b.reshape(result, b.shape(node.result))

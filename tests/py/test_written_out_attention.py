@@ -33,6 +33,11 @@ def keys_shared(q, k, v, mask):
     return masked(q, k[:, :1], v[0, 0], mask)
 
 
+def nans_dropped(q, k, v, mask):
+    weights = softmax(q @ k.swapaxes(-1, -2) + mask)
+    return np.where(np.isnan(weights), 0, weights) @ v
+
+
 def weights_returned(q, k, v, mask):
     weights = softmax(q @ k.swapaxes(-1, -2))
     return weights @ v, weights
@@ -51,6 +56,7 @@ def inputs(batch=2, keys=7):
     shapes = [(batch, 3, 5, 8), (batch, 3, keys, 8), (batch, 3, keys, 4), (batch, 1, 5, keys)]
     q, k, v, mask = (rng.standard_normal(shape, np.float32) for shape in shapes)
     mask[0, 0, 1], mask[0, 0, 2, 1:], mask[0, 0, 3] = -np.inf, -np.inf, np.finfo(np.float32).min
+    v[0, 1, 0, 0], v[0, 2, 0, 1] = np.inf, np.nan
     return q, k, v, mask
 
 
@@ -62,7 +68,7 @@ def optimized(function, arrays):
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-@pytest.mark.parametrize("function", [masked, bare, heads_flattened, keys_shared])
+@pytest.mark.parametrize("function", [masked, bare, heads_flattened, keys_shared, nans_dropped])
 def test_is_fused(function, batch):
     arrays = inputs(batch)
     model = optimized(function, arrays)

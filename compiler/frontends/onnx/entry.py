@@ -72,7 +72,7 @@ def _arguments(declared: list[ValueInfoProto], inputs: Inputs) -> Iterator[tuple
     fixed: dict[str, int] = {}
     for info in declared:
         sizes = info.type.tensor_type.shape.dim
-        for size, found in zip(sizes, np.shape(inputs.examples.get(info.name)), strict=False):
+        for size, found in zip(sizes, np.shape(inputs.examples.get(info.name, 0)), strict=False):
             if size.dim_param in inputs.static and fixed.setdefault(size.dim_param, found) != found:
                 raise InvalidOp(f"the examples give {size.dim_param!r} two sizes")
     for name in set(inputs.static) - fixed.keys() - inputs.examples.keys():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from tensorc.dialects.diagnostics import CompileError
@@ -44,7 +44,7 @@ def _parse(path: Path) -> ModelProto:
     try:
         if path.exists() and not path.is_file():
             raise CompileError(f"cannot read {path}: it is not a file")
-        return ModelProto.FromString(path.read_bytes())
+        return onnx.load_model_from_string(path.read_bytes())
     except OSError as problem:
         raise CompileError(f"cannot read {path}: {problem.strerror}") from None
     except DecodeError:

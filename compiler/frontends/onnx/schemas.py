@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
@@ -30,7 +31,8 @@ def find(domain: str, op_type: str, opset: int) -> OpSchema | None:
         return None
 
 
-def has_function(schema: OpSchema | None) -> bool:
+# The package's stubs leave out what schemas say of functions, hence `Any` here and below.
+def has_function(schema: Any) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
@@ -64,7 +66,7 @@ def _check_attributes(c: Call, declared: Mapping[str, OpSchema.Attribute]) -> No
     for name, attribute in c.attributes.items():
         if name not in declared:
             raise InvalidOp(f"in opset {c.opset} the op has no attribute {name}")
-        found, wanted = attribute.proto.type, declared[name].type.value
+        found, wanted = attribute.proto.type, declared[name].type.value  # type: ignore[attr-defined]
         if found != wanted:
             names = [AttributeProto.AttributeType.Name(kind).lower() for kind in (wanted, found)]
             raise InvalidOp(f"the attribute {name} must be of type {names[0]}, got {names[1]}")
@@ -75,15 +77,16 @@ def _check_attributes(c: Call, declared: Mapping[str, OpSchema.Attribute]) -> No
 
 def function_of(c: Call) -> FunctionProto:
     """The body that the schema gives this node, which may depend on its attributes and types."""
-    schema = c.schema
-    if schema is None or not has_function(schema):
+    schema: Any = c.schema
+    if not has_function(schema):
         raise InvalidOp("the op is not supported")
-    dependent = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
-    versions = [*dependent, *schema.function_opset_versions]  # type: ignore[attr-defined]
+    dependent = schema.context_dependent_function_opset_versions
+    versions = [*dependent, *schema.function_opset_versions]
     version = max((n for n in versions if n <= c.opset), default=min(versions))
+    function = FunctionProto()
     if version not in dependent:
-        data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-        return FunctionProto.FromString(data)
+        function.ParseFromString(schema.get_function_with_opset_version(version))
+        return function
     node = NodeProto(op_type=c.op_type, input=c.node.input, output=c.node.output)
     for position, item in enumerate(c.inputs):
         node.input[position] = "" if item is None else node.input[position]
@@ -91,9 +94,9 @@ def function_of(c: Call) -> FunctionProto:
         node.attribute.append(attribute.proto)
         node.attribute[-1].name = name
     input_types = [_type_of(c, item).SerializeToString() for item in c.inputs]
-    build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+    build = schema.get_context_dependent_function_with_opset_version
     try:
-        function = FunctionProto.FromString(build(version, node.SerializeToString(), input_types))
+        function.ParseFromString(build(version, node.SerializeToString(), input_types))
     except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as problem:
         raise InvalidOp(f"ONNX does not define the op for these inputs: {problem}") from None
     if not function.node:
