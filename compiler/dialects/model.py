@@ -107,7 +107,7 @@ class Model:
         traversal.finish_function(function, results)
         set_signature(function, signature)
         if state:
-            marks = [{}] * (len(results) - len(state))
+            marks: list[dict[str, ir.Attribute]] = [{}] * (len(results) - len(state))
             marks += [{STATE: ir.StringAttr.get(kept.name)} for kept in state]
             function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
 

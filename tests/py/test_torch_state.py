@@ -123,6 +123,25 @@ def test_writes_through_data():
     assert_follows(tc.compile(module, random(3)), module, *random(3, 3))
 
 
+def starts_as_none(self, x):
+    self.c = x * 2 if self.c is None else torch.cat([self.c, x])
+    return self.c.sum()
+
+
+@pytest.mark.slow
+def test_a_table_that_is_built_on_the_first_call_is_no_state():
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(10.0)
+        self.latest = x * 2
+        return x + self.table[: x.shape[0]]
+
+    module = holding(forward, table=None)
+    program = tc.compile(module, random(3), dynamic={0: {0: "n"}})
+    assert_follows(program, module, random(3), random(5))
+    assert module.table is None and not program.read_state()
+
+
 def assigns_data(self, x):
     self.a.data = self.a + x
     return self.a * 2
@@ -156,13 +175,14 @@ def assigns_an_alias(self, x):
         (grows, r"changes a from torch.float32\[3\] to torch.float32\[6\]"),
         (counts_in_python, "changes position to a Python value"),
         (writes_under_a_view, "a and b share memory"),
+        (starts_as_none, "sets c on its first call and reads it on the next"),
         (assigns_data, "use copy_"),
         (assigns_an_alias, "makes b share memory with a"),
     ],
 )
 def test_state_that_a_program_cannot_keep(forward, message):
     a = random(3)
-    module = holding(forward, a=a, b=a[1:] if forward is writes_under_a_view else a + 1)
+    module = holding(forward, a=a, b=a[1:] if forward is writes_under_a_view else a + 1, c=None)
     module.position = 0
     with pytest.raises(tc.CompileError, match=message):
         tc.trace(module, random(3))

@@ -3,6 +3,9 @@
 Reading order: `exporting` and `sources` turn a source into graphs. `rewriting` frees each of writes
 and of ops that have no converter, and `limits` refuses what is left. `entry` builds the function,
 with `assumptions` as run-time checks. `graphs` converts node by node, through the table in `calls`.
+
+For `torch.compile`, `dynamo` stands in for export, and `functional` for `entry`. `freezing` keeps a
+program for each set of parameters.
 """
 
 from pathlib import Path

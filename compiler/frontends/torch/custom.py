@@ -47,7 +47,7 @@ def _overloads(op: object) -> list[OpOverload[Any, Any]]:
     if isinstance(op, CustomOpDef):
         return [op._opoverload]
     if isinstance(op, OpOverloadPacket):
-        return [getattr(op, name) for name in op.overloads()]
+        return [getattr(op, name) for name in op.overloads()]  # type: ignore[no-untyped-call]
     return [op] if isinstance(op, OpOverload) else []
 
 

@@ -83,6 +83,6 @@ def _without_grad(example: Any) -> Any:
         return example
     context = TracingContext.get()
     assert context.fake_mode is not None
-    sizes = context.tensor_to_context.get(example)
+    sizes = context.tensor_to_context.get(example)  # type: ignore[no-untyped-call]
     source = sizes.tensor_source if sizes else None
     return context.fake_mode.from_tensor(example, source=source, symbolic_context=sizes).detach()

@@ -63,7 +63,7 @@ class _Entry:
     def _choose(self) -> list[Value]:
         """Branch to the graph that was exported for this call's sizes of 1."""
         b, special = self._b, self._source.special
-        order = list(reversed(special))
+        order = list(special)[::-1]
 
         def fits(ones: frozenset[str]) -> Dim:
             sizes = [self._sizes[name] for name in sorted(ones)]

@@ -16,7 +16,7 @@ import torch
 from torch.fx.experimental import _config as shape_config
 
 from tensorc.dialects.builder import Builder
-from tensorc.dialects.diagnostics import CompileError, LocatedError, blaming
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, blaming
 from tensorc.frontends.examples import Examples, Leaf, Request
 from tensorc.frontends.torch import (
     assumptions,
@@ -70,6 +70,7 @@ def from_module(module: torch.nn.Module, request: Request) -> Source:
         )
         exporter = _Exporter(module, examples, request)
         general, sizes = exporter.export_general()
+        exporter.refuse_late_state(sizes)
         special = exporter.export_special(general, sizes)
     return Source(examples.arguments, examples.parameters, general, location, special)
 
@@ -82,6 +83,7 @@ def _as_call(request: Request, inputs: list[Any]) -> tuple[list[Any], dict[str, 
 class _Exporter:
     def __init__(self, module: torch.nn.Module, examples: Examples, request: Request) -> None:
         self._module, self._examples, self._request = module, examples, request
+        self._remembered: dict[str, torch.Tensor] = {}
 
     def export_general(self) -> tuple[Variant, dict[str, int]]:
         """The graph with every dynamic size symbolic, and the sizes that it was traced at."""
@@ -102,6 +104,24 @@ class _Exporter:
             except CompileError as failure:
                 failures.append(failure)
         raise failures[0]
+
+    def refuse_late_state(self, sizes: Mapping[str, int]) -> None:
+        """A cache that starts as None would be None on every call, so trace a second call too."""
+        kept = dict(self._remembered)
+        if not kept:
+            return
+        with state.restoring(self._module):
+            state.plant(self._module, kept)
+            try:
+                inputs = state.stored_inputs(self._export(sizes, sizes).program)
+                read = [x.target for x in inputs if x.target in kept and x.node.users]
+            except CompileError:
+                read = list(kept)
+        if read:
+            raise InvalidOp(
+                f"forward sets {tensors.own_name(read[0])} on its first call and reads it on the "
+                "next; start it as a buffer of its full size, or pass it as an input"
+            )
 
     def export_special(
         self, general: Variant, sizes: Mapping[str, int]
@@ -182,7 +202,9 @@ class _Exporter:
 
             with stand_ins.for_call(self._module, is_dynamic=bool(names)):
                 described.append(results.describe(self._call(values), collect))
-            for name, new in state.assigned(before, state.attributes(self._module)).items():
+            after = state.attributes(self._module)
+            self._remembered |= state.remembered(before, after, values)
+            for name, new in state.assigned(before, after).items():
                 assigned[name] = None if new is None else collect(new)["slot"]
             return outputs
 

@@ -30,7 +30,7 @@ def _attention(
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     query, key, value = (
-        functional.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2)
+        torch.unflatten(functional.linear(*part), -1, (heads, -1)).transpose(1, 2)
         for part in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
     )
     scores = query @ key.transpose(2, 3) * (width // heads) ** -0.5

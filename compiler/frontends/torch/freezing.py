@@ -62,7 +62,7 @@ class Programs:
         [(run, watch)] = found.live
         if not watch.is_quiet(tensors):
             pairs = zip(self._positions, map(watching.digest, tensors), found.digests, strict=True)
-            if changed := [position for position, new, old in pairs if new != old]:
+            if changed := [n for n, new, old in pairs if new != old or not _can_watch(inputs[n])]:
                 self._drop(tuple(map(id, tensors)), changed)
                 return None
             found.live[:] = [(run, watching.Watch(tensors))]
@@ -91,6 +91,6 @@ class Programs:
             self._wasted.update(culprits)
 
 
-def _can_watch(tensor: torch.Tensor) -> bool:
+def _can_watch(tensor: Any) -> bool:
     """One made in inference mode has no version, and other processes write to shared memory."""
-    return tensor.is_cpu and not tensor.is_inference() and not tensor.is_shared()
+    return bool(tensor.is_cpu) and not tensor.is_inference() and not tensor.is_shared()

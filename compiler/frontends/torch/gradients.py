@@ -28,6 +28,9 @@ class _NoBackward(torch.autograd.Function):
         )
 
 
+_refuse: Callable[..., Any] = _NoBackward.apply
+
+
 def refusing_backward(compiled: Callable[..., Any], module: GraphModule) -> Callable[..., Any]:
     """`compiled` stands for Dynamo's `module`, whose fake tensors say what requires grad."""
     outputs: Any = module.graph.output_node().args[0]
@@ -44,10 +47,10 @@ def refusing_backward(compiled: Callable[..., Any], module: GraphModule) -> Call
         with torch.enable_grad():
             for n, version in zip(inputs, versions, strict=True):
                 if arguments[n]._version != version:
-                    _NoBackward.apply(arguments[n], anchor)
+                    _refuse(arguments[n], anchor)
             for n in results:
                 if not any(returned[n] is argument for argument in arguments):
-                    returned[n] = _NoBackward.apply((returned[n].detach(),), anchor)
+                    returned[n] = _refuse((returned[n].detach(),), anchor)
         return returned
 
     return run

@@ -13,6 +13,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.frontends.torch import tensors
@@ -83,6 +85,40 @@ def assigned(before: dict[str, Any], after: dict[str, Any]) -> dict[str, torch.T
                         f"{tensors.own_name(other)}; make one of them a clone"
                     )
     return changes
+
+
+def remembered(
+    before: dict[str, Any], after: dict[str, Any], inputs: Sequence[torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """Stand-ins for attributes that had no tensor, and now hold one computed from the inputs.
+
+    Call while exporting.
+    """
+    new = {n: x for n, x in after.items() if n not in before and isinstance(x, torch.Tensor)}
+    mode = proxy_tensor.get_proxy_mode()
+    if not new or mode is None:
+        return {}
+
+    def node_of(tensor: torch.Tensor) -> Any:
+        return proxy_tensor.get_proxy_slot(tensor, mode.tracer, None, lambda x: x.proxy.node)
+
+    reached = set(map(node_of, inputs))
+    for node in mode.tracer.graph.nodes:
+        is_size = isinstance(node.meta.get("val"), torch.SymInt)
+        if not is_size and not reached.isdisjoint(node.all_input_nodes):
+            reached.add(node)
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        return {
+            name: torch.empty([optimization_hint(size) for size in x.shape], dtype=x.dtype)
+            for name, x in new.items()
+            if node_of(x) in reached
+        }
+
+
+def plant(module: torch.nn.Module, planted: dict[str, torch.Tensor]) -> None:
+    for target, tensor in planted.items():
+        owner, _, name = tensors.own_name(target).rpartition(".")
+        setattr(module.get_submodule(owner), name, tensor)
 
 
 @dataclass(frozen=True)

@@ -55,15 +55,21 @@ def from_array(array: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def address(tensor: Any) -> int:
+    """Unlike `data_ptr()`, this asks for no right to write."""
+    found: int = tensor.const_data_ptr()
+    return found
+
+
 def bits_of(tensor: torch.Tensor) -> Array:
-    """Unlike `numpy()` and DLPack, this asks for no right to write. It keeps nothing alive."""
+    """The elements as unsigned integers, read-only. It does not keep the tensor alive."""
     size = tensor.element_size()
     interface = {
         "version": 3,
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * size for stride in tensor.stride()),
         "typestr": f"<u{size}",
-        "data": (tensor.const_data_ptr(), True),
+        "data": (address(tensor), True),
     }
     return np.atleast_1d(np.asarray(SimpleNamespace(__array_interface__=interface)))
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from tensorc.dialects.types import Array
-from tensorc.frontends.torch.tensors import bits_of
+from tensorc.frontends.torch.tensors import address, bits_of
 
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
@@ -60,7 +60,7 @@ def digest(tensor: torch.Tensor) -> bytes:
 
 
 def _stamps(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(tensor._version, tensor.const_data_ptr()) for tensor in tensors]
+    return [(tensor._version, address(tensor)) for tensor in tensors]
 
 
 def _mark(tensor: torch.Tensor) -> _Mark | None:
