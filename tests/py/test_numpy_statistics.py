@@ -168,11 +168,12 @@ def test_nextafter_gives_the_same_bits(dtype):
     np.testing.assert_array_equal(np.float64(found), np.float64(np.nextafter(x[:, None], x)))
 
 
-def test_clipping_bfloat16_promotes_as_in_numpy():
+def test_bfloat16_promotes_as_in_numpy():
     def f(x):
-        return np.clip(x, -1, 1), np.clip(x, 0, None), np.clip(x, x[::-1], 0.5)
+        clipped = np.clip(x, -1, 1), np.clip(x, 0, None), np.clip(x, x[::-1], 0.5)
+        return *clipped, np.vecdot(x, x), np.linalg.norm(x), np.gradient(x)
 
-    x = floats(5, dtype=ml_dtypes.bfloat16)
+    x = integers(5, dtype=ml_dtypes.bfloat16)
     for found, expected in zip(Interpreted(f, x)(x), f(x), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
 

@@ -19,7 +19,8 @@ _computes = functools.partial(implements, keeps_order=False)
 
 def _floats(x: Any) -> Any:
     x = as_array(x)
-    return x if types.is_float(x.dtype) else x.astype(F64)
+    # To NumPy, bfloat16 is no float.
+    return x if x.dtype.kind == "f" else x.astype(F64)
 
 
 @implements(np.linalg.vector_norm)

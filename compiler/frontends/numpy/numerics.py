@@ -84,7 +84,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
     f = as_array(f)
-    f = f if types.is_float(f.dtype) else f.astype(F64)
+    f = f if f.dtype.kind == "f" else f.astype(F64)
     axes = operands.axes_argument(axis, f.ndim)
     spacings = [*(varargs or [1.0])] * (len(axes) if len(varargs) < 2 else 1)
     if len(spacings) != len(axes) or any(np.ndim(spacing) for spacing in spacings):

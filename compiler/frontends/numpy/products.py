@@ -87,7 +87,8 @@ def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
 def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Any:
     x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
     operands.require(x1.shape[-1] == x2.shape[-1], "np.vecdot needs vectors of one length")
-    return _einsum("...i,...i->...", x1, x2)
+    dtype = np.vecdot.resolve_dtypes((x1.dtype, x2.dtype, None))[2]
+    return _einsum("...i,...i->...", x1.astype(dtype), x2.astype(dtype))
 
 
 def _matvec(x1: Any, x2: Any) -> Any:

@@ -116,7 +116,7 @@ VIEWS = lines("""
     {a}[{key}]; {a}[{key}]; {a}[{key}]; {a}[{key}]; {a}.T; np.transpose({a}, {order})
     np.swapaxes({a}, {axis}, -1); np.moveaxis({a}, {axis}, 0); np.flip({a}, {axes})
     np.expand_dims({a}, {axis}); np.squeeze({a}, {axis}); {a}.reshape({regrouped})
-    {a}.reshape({regrouped}); {a}.flatten(); np.rot90({a}, {count}); np.diagonal({a}, {count} - 1)
+    {a}.reshape({regrouped}); {a}.flatten(); np.rot90({a}, {count})
     np.broadcast_to({a}, {b}.shape); np.broadcast_to({a}, ({any}.shape[0], *{a}.shape))
     np.array_split({a}, 3, {axis})[1]; {a}[{before}{position}]
     np.unstack(np.stack([{a}, {same}], {axis}), axis={axis})[1]
@@ -130,6 +130,7 @@ COPIES = lines("""
     np.pad({a}, {widths}); np.pad({a}, {widths}, '{padding}'); np.tril({a}, {shift})
     np.triu({a}); {a}.copy(); np.full_like({a}, {constant}); np.arange({a}.size).reshape({a}.shape)
     np.eye({a}.shape[0], {a}.shape[-1], dtype={dtype}); np.delete({a}, {count}, {axis})
+    np.diagonal({a}, {count} - 1).copy()
 """)
 GATHERS = lines("""
     {a}[{before}{picks}]; np.take({a}, {picks}, {axis}); {a}[{before}{picks}, ..., ::-1]

@@ -75,7 +75,7 @@ class Writer:
             "w": self.random.sample([0.5, -1.25, 2.0, 0.0], self.call_count),
         }
         self.constants, self.steps, self.live, self.counters = {}, [], [], []
-        self.rounded, self.name_count, self.depth = [], 0, 0
+        self.rounded, self.written, self.name_count, self.depth = [], [], 0, 0
         self.replay()
 
     # Values
@@ -203,6 +203,7 @@ class Writer:
         if group.writes:
             self.is_changed = True
             self.add(Change(text, self.live))
+            self.written.append(fields["a"])
             return
         step = Definition(self.name("v"), text, group, fields.operands)
         self.add(step)
@@ -235,6 +236,8 @@ class Writer:
         update = self.random.choice(["{0} + {1}", "{1} - {0}", "np.maximum({0}, {1})", "{1} * 1"])
         update = update.format(carried, f"{new}.astype({carried}.dtype)")
         update = f"np.clip({update}, -9, 9)" if is_float(self.example(carried)) else update
+        if self.sizes(self.live[-1]) != sizes:
+            update = f"np.where(({self.live[-1]} > 0).sum() % 2, {update}, {carried})"
         self.add(Change(f"{carried} = ({update}).astype({carried}.dtype)", self.live))
         steps, self.steps = self.steps[start:], self.steps[:start]
         self.live, self.depth = outer, self.depth - 1
@@ -277,7 +280,13 @@ class Writer:
         defined = [step.name for step in self.steps if isinstance(step, Definition)]
         unused = [name for name in defined if words.count(name) == 1]
         carried = [name for name in self.live if name not in defined and name not in self.given]
-        others = [self.live[-1], self.random.choice(self.live)]
+        targets = [self.example(name) for name in self.written if name in self.live]
+        aliases = [
+            name
+            for name in self.live
+            if name in defined and any(np.may_share_memory(self.example(name), x) for x in targets)
+        ]
+        others = [*aliases, self.live[-1], self.random.choice(self.live)]
         results = list(dict.fromkeys([*unused, *self.rounded, *carried, *others]))
         given = {name: xs for name, xs in self.given.items() if name in (*words, *results)}
         lines.append(f"return [{', '.join(results)}]")

@@ -15,7 +15,7 @@ from conformance.suites._program_templates import is_float
 from conformance.suites._program_writer import write_program
 
 COUNT = 5000
-GOAL = 4900
+GOAL = 4950
 GPUS = [("cuda:sm_80", "rocm:gfx942"), ("cuda:sm_90", "rocm:gfx1100")]
 
 
