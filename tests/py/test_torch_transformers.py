@@ -101,6 +101,21 @@ def test_half_precision(dtype, limit):
     assert_close(actual, model(ids, attention_mask=mask), limit)
 
 
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_saved_export_keeps_its_keywords_and_its_outputs(tmp_path):
+    model = build(transformers.AutoModel, transformers.BertConfig(**SIZES, intermediate_size=48))
+
+    def inputs(*size):
+        return dict(zip(["input_ids", "attention_mask"], padded_batch(*size, 50), strict=True))
+
+    axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("seq", max=40)}
+    shapes = dict.fromkeys(inputs(2, 6), axes)
+    exported = torch.export.export(model, (), inputs(2, 6), dynamic_shapes=shapes)
+    torch.export.save(exported, tmp_path / "bert.pt2")
+    assert_close(tc.compile(tmp_path / "bert.pt2")(**inputs(3, 11)), model(**inputs(3, 11)))
+
+
 TEXT = {**SIZES, "intermediate_size": 48, "pad_token_id": 0}
 IMAGES = {"image_size": 32, "patch_size": 8}
 ARCHITECTURES = {
