@@ -32,7 +32,7 @@ def test_the_op_reference_is_current():
 
 
 def test_the_list_of_supported_operations_is_current():
-    script = runpy.run_path(ROOT / "scripts/frontend_reference.py")
+    script = runpy.run_path(str(ROOT / "scripts/frontend_reference.py"))
     is_current = script["PAGE"].read_text() == script["updated_page"]()
     assert is_current, "run scripts/frontend_reference.py"
 
