@@ -74,7 +74,7 @@ def test_selections_that_cannot_be_served():
         lambda x: x[x > 0].cumsum(),
         lambda x: np.concatenate([x[x > 0], x]),
     ):
-        with pytest.raises(tc.CompileError, match="no fixed shape"):
+        with pytest.raises(tc.CompileError, match="depends on the data"):
             tc.trace(function, floats(4))
 
 

@@ -93,6 +93,18 @@ def masks(x):
     return x
 
 
+def masks_beside_other_indices(x):
+    cube, rows, columns = np.stack([x, -x]), x[:, 0] > 0, x[0] > 0
+    cube[0, rows] = 1
+    cube[1, rows, 1:] += np.arange(rows.sum())[:, None]
+    cube[..., columns, None] *= 2
+    cube[:1, ::-1, columns] = np.arange(columns.sum())
+    cube[1, :, columns] -= np.arange(columns.sum())[:, None]
+    cube[:, x > 1] = [[5], [6]]
+    cube[0, ..., x < -1] = np.arange((x < -1).sum())
+    return cube, x[rows, 1].sum(), x[-1, columns].sum(), x[rows, :].sum(0)
+
+
 def rearrangements(x):
     turns = [np.rot90(x, k) for k in range(-1, 3)], np.dstack([x, x]), np.dsplit(x[None], 3)
     edits = np.delete(x, -1, 0), np.delete(x, [0, 2], 1), np.insert(x, 1, 5, 0), np.insert(x, -1, 9)
@@ -138,6 +150,7 @@ CASES = {
     interpolations: [*matrices(5, 1), (with_gaps(4, 3),)],
     counts: matrices(9, 1, make=integers),
     masks: [*matrices(7, 1), (-abs(floats(2, 3)),), (abs(floats(2, 3)),)],
+    masks_beside_other_indices: matrices(7, 3, 2, 1),
     rearrangements: matrices(5, 2),
     slides: matrices(6, 3, 2, 1),
     curves: [*matrices(5), (np.float32([[0, 1, -0.0]]),)],

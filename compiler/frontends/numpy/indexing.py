@@ -137,7 +137,7 @@ def _gathering_order(index: _Index) -> list[int]:
 
 @implements(operator.getitem, folds=False, keeps_order=False)
 def _getitem(array: Any, key: Any) -> Any:
-    array = operands.as_array(array)
+    array, key = _isolated(operands.as_array(array), key)
     if isinstance(key, Array) and array.ndim and key.ndim in (1, array.ndim):
         mask = _traced_mask(array, key)
         if mask is not None:
@@ -186,22 +186,40 @@ def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> 
     return b.broadcast(b.reshape(found, b.shape(found)[extra:]), shape)
 
 
-def _traced_mask(array: Array, key: Any) -> _Mask | None:
+def _isolated(array: Array, key: Any) -> tuple[Array, Any]:
+    """`x[mask, 0]` as `x[:, 0][mask]`, where only run time knows the mask."""
     items = list(key) if isinstance(key, tuple) else [key]
     masks = [n for n, item in enumerate(items) if operands.is_traced(item) and _is_mask(item)]
-    others = [item for n, item in enumerate(items) if n not in masks]
-    is_whole = all(item is Ellipsis or _is_everything(item) for item in others)
-    if len(masks) != 1 or not is_whole:
+    if len(masks) != 1 or not isinstance(key, tuple):
+        return array, key
+    [place], mask = masks, items[masks[0]]
+    is_basic = [item is None or item is Ellipsis or isinstance(item, slice) for item in items]
+    picks = [n for n in range(len(items)) if not is_basic[n]]
+    others = (operands.form(operands.operand(items[n])) for n in picks if n != place)
+    if not mask.form.shape or any(form.shape or form.dtype == BOOL for form in others):
+        return array, key
+    rest = [operands.python_int(x) if n in picks and n != place else x for n, x in enumerate(items)]
+    view = array[(*rest[:place], *[slice(None)] * mask.ndim, *rest[place + 1 :])]
+    before = sum(is_basic[:place])
+    if any(item is Ellipsis for item in items[:place]):
+        before = view.ndim - mask.ndim - sum(is_basic[place:])
+    if picks[-1] - picks[0] >= len(picks):
+        # An integer apart from the mask puts the selected axis first.
+        view = np.moveaxis(view, list(range(before, before + mask.ndim)), list(range(mask.ndim)))
+        before = 0
+    return view, (*[slice(None)] * before, mask) if before else mask
+
+
+def _traced_mask(array: Array, key: Any) -> _Mask | None:
+    """For a key that is `_isolated`."""
+    *before, mask = key if isinstance(key, tuple) and key else [key]
+    if not (operands.is_traced(mask) and _is_mask(mask) and all(map(_is_everything, before))):
         return None
-    mask = operands.as_array(items[masks[0]])
-    after = array.ndim - masks[0] - mask.ndim
-    if any(item is Ellipsis for item in items[: masks[0]]):
-        after = len(items) - masks[0] - 1
-    if after < 0 or after + mask.ndim > array.ndim:
+    mask = operands.as_array(mask)
+    after = array.ndim - len(before) - mask.ndim
+    if after < 0:
         raise IndexError(f"too many indices for {array.form}")
-    for size, wanted in zip(
-        mask.shape, array.shape[array.ndim - after - mask.ndim :], strict=False
-    ):
+    for size, wanted in zip(mask.shape, array.shape[len(before) :], strict=False):
         operands.require(size == wanted, "a mask must have the shape of what it indexes")
     return _Mask(mask[(..., *[None] * after)], after)
 
@@ -239,6 +257,7 @@ def _through(mask: _Mask, value: Any, dtype: DType | None = None) -> Any:
 @implements(operator.setitem, folds=False)
 def _setitem(array: Array, key: Any, value: Any) -> None:
     b = session.builder()
+    array, key = _isolated(array, key)
     mask = _traced_mask(array, key)
     if mask is not None:
         value = _through(mask, value, array.dtype)
@@ -337,8 +356,11 @@ class Selection:
 
     @staticmethod
     def of(array: Any, key: Any) -> Selection | None:
+        if not isinstance(array, Array):
+            return None
         with frames.here():
-            mask = _traced_mask(array, key) if isinstance(array, Array) else None
+            array, key = _isolated(array, key)
+            mask = _traced_mask(array, key)
         return None if mask is None else Selection(array, mask)
 
     def update(self, ufunc: np.ufunc, value: Any) -> Selection:

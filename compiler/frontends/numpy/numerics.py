@@ -40,7 +40,7 @@ def _slide(a: Array, v: Array, mode: str, is_convolution: bool) -> Any:
     spans = {"same": (centre, long), "valid": (short - 1, long - short + 1)}
     start, size = map(operands.dim, spans.get(mode, (0, long + short - 1)))
 
-    def window(x: Array, tap: int) -> Array:
+    def window(x: Any, tap: int) -> Any:
         b = session.builder()
         padded = b.pad(x.emit(), [count - 1], [count - 1])
         return operands.new_array(b.narrow(padded, 0, start + tap, size))
@@ -51,7 +51,8 @@ def _slide(a: Array, v: Array, mode: str, is_convolution: bool) -> Any:
         np.where(window(is_inside, n), window(signal, n) * taps[n], wide.type(0))
         for n in range(count)
     )
-    return functools.reduce(operator.add, terms).astype(dtype)
+    total: Any = functools.reduce(operator.add, terms)
+    return total.astype(dtype)
 
 
 @implements(np.convolve)
@@ -125,7 +126,7 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
-    angle = np.pi * as_array(x)
+    angle = np.multiply(np.pi, x)
     return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
 
 
@@ -136,5 +137,5 @@ def _modf(x: Any) -> Any:
 
 
 implements(np.fix)(lambda x: np.trunc(x))
-implements(np.isposinf)(lambda x: as_array(x) == np.inf)
-implements(np.isneginf)(lambda x: as_array(x) == -np.inf)
+implements(np.isposinf)(lambda x: np.equal(x, np.inf))
+implements(np.isneginf)(lambda x: np.equal(x, -np.inf))

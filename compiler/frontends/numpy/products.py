@@ -77,7 +77,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
 @implements(np.cross, keeps_order=False)
 def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     axis = -1 if axis is None else axis
-    a, b = (np.moveaxis(as_array(x), axis, -1) for x in (a, b))
+    a, b = (invoke(np.moveaxis, x, axis, -1) for x in (a, b))
     operands.require((a.shape[-1] == 3) & (b.shape[-1] == 3), "np.cross takes vectors of size 3")
     pairs = ((1, 2), (2, 0), (0, 1))
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)
@@ -85,7 +85,7 @@ def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
 
 @implements(np.vecdot, np.linalg.vecdot, keeps_order=False)
 def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Any:
-    x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    x1, x2 = (invoke(np.moveaxis, x, axis, -1) for x in (x1, x2))
     operands.require(x1.shape[-1] == x2.shape[-1], "np.vecdot needs vectors of one length")
     dtype = np.vecdot.resolve_dtypes((x1.dtype, x2.dtype, None))[2]
     return _einsum("...i,...i->...", x1.astype(dtype), x2.astype(dtype))

@@ -35,7 +35,7 @@ if hasattr(np, "unstack"):  # From NumPy 2.1.
 def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     m, turns = as_array(m), operator.index(k) % 4
     first, second = axes_argument(tuple(axes), m.ndim)
-    flipped = np.flip(m, [(), second, (first, second), first][turns])
+    flipped = np.flip(m, ((), (second,), (first, second), (first,))[turns])
     return np.swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
@@ -165,7 +165,7 @@ def _choose(a: Any, choices: Any) -> Any:
 
 @_computes(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
-    rest, sizes = as_array(indices), [*map(integer, operands.shape_argument(shape))]
+    rest, sizes = invoke(np.asarray, indices), [*map(integer, operands.shape_argument(shape))]
     if rest.dtype.kind not in "iu":
         raise TypeError(f"np.unravel_index takes integers, not {rest.dtype}")
     operands.require(np.all((rest >= 0) & (rest < math.prod(sizes))), "an index is out of range")
@@ -177,7 +177,8 @@ def _unravel_index(indices: Any, shape: Any) -> Any:
 def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     total: Any = 0
     sizes = map(integer, operands.shape_argument(dims))
-    for index, size in zip(map(as_array, multi_index), sizes, strict=True):
+    for given, size in zip(multi_index, sizes, strict=True):
+        index = invoke(np.asarray, given)
         if index.dtype.kind not in "iu":
             raise TypeError(f"np.ravel_multi_index takes integers, not {index.dtype}")
         operands.require(np.all((index >= 0) & (index < size)), "an index is out of range")

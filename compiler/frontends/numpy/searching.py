@@ -10,7 +10,6 @@ from tensorc.dialects.types import F64, I64
 from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array
-from tensorc.frontends.numpy.tracers import Array
 
 MAX_COMPARED = 64
 """`np.isin` compares with each of this many elements, and sorts more."""
@@ -18,11 +17,11 @@ MAX_COMPARED = 64
 _computes = functools.partial(implements, keeps_order=False)
 
 
-def _vector(a: Any, what: str) -> Array:
-    a = as_array(a)
-    if a.ndim != 1:
-        raise ValueError(f"{what} must be a vector, not {a.form}")
-    return a
+def _vector(a: Any, what: str) -> Any:
+    vector = as_array(a)
+    if vector.ndim != 1:
+        raise ValueError(f"{what} must be a vector, not {vector.form}")
+    return vector
 
 
 @_computes(np.searchsorted, np.ndarray.searchsorted)
@@ -91,16 +90,16 @@ def _counted(bins: Any, length: Any, weights: Any) -> Any:
 
 
 @implements(np.bincount)
-def _bincount(x: Any, weights: Any = None, minlength: Any = None) -> Any:
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     x = _vector(x, "what np.bincount counts")
     if not np.can_cast(x.dtype, I64, "same_kind"):
         raise TypeError(f"np.bincount counts integers, not {x.dtype}")
-    if minlength is None and operands.is_traced(x):
+    if operands.is_traced(x) and not operands.is_traced(minlength) and minlength == 0:
         x.python_value("np.bincount", "its shape depends on the data, so give it as minlength=")
     x = x.astype(I64)
     length = minlength
     if x.is_known:
-        length = invoke(max, int(x.known().max(initial=-1)) + 1, 0 if length is None else length)
+        length = invoke(max, int(x.known().max(initial=-1)) + 1, length)
     is_counted = np.all((x >= 0) & (x < length))
     operands.require(is_counted, "np.bincount takes values from 0 to minlength - 1")
     return _counted(x, length, None if weights is None else as_array(weights).astype(F64))

@@ -104,8 +104,8 @@ class _Ranked:
         self._shape = [a.shape[n] for n in kept]
         if keepdims:
             self._shape = [1 if n in axes else size for n, size in enumerate(a.shape)]
-        self.count: Any = as_array(length)
-        self._is_number = self.count > 0
+        self.count = invoke(np.array, length)
+        self._is_number: Any = self.count > 0
         if types.is_float(a.dtype) and skips_nan:
             self.count = (rows == rows).sum(-1, keepdims=True)
             self._is_number = self.count > 0
