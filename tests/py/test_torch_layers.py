@@ -222,3 +222,11 @@ def test_dynamic_sizes_keep_the_users_lines():
     line = layers.__code__.co_firstlineno + 1
     with pytest.raises(tc.CompileError, match=f"test_torch_layers.py:{line}:"):
         tc.compile(as_module(layers), random(1, 1, 6), dynamic={0: {2: "length"}})
+
+
+@pytest.mark.slow
+def test_a_packed_sequence_is_refused():
+    module = as_module(lambda x: module.layer(nn.utils.rnn.pack_padded_sequence(x, [3, 2]))[1])
+    module.layer = nn.GRU(3, 4)
+    with pytest.raises(tc.CompileError, match="pass it padded"):
+        tc.compile(module, random(3, 2, 3))

@@ -88,8 +88,13 @@ def _max_pool1d(
     return pooled.select(-2, 0)
 
 
+def _pack(*args: Any, **kwargs: Any) -> None:
+    raise NotImplementedError("a PackedSequence has sizes that depend on data; pass it padded")
+
+
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{getattr(torch, cell): functools.partial(_recurrent, cell) for cell in CELLS},
+    torch._pack_padded_sequence: _pack,
     functional.affine_grid: _affine_grid,
     functional.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
