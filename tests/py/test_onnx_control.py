@@ -27,6 +27,33 @@ def test_a_loop_is_replaced_by_its_closed_form():
     assert program(np.int64(2**40 + 1), T, x, x + 2).tolist() == [2, 4, 6]
 
 
+def test_scans_and_counting_conditions_are_folded_too():
+    model = parse("""g (int64 n, int32[m, 2] xs, int32[2] x) => (total, sums, last, y)
+        <bool yes = {1}, int64 one = {1}> {
+        total, sums = Scan<num_scan_inputs = 1,
+            body = a (int32[2] s, int32[2] row) => (int32[2] t, int32[2] u) {
+                t = Add(s, row)
+                u = Identity(t)
+            }>(x, xs)
+        last, y = Loop<body = b (int64 i, bool c, int64 k, int32[2] v)
+            => (bool d, int64 next, int32[2] w) {
+                next = Add(k, one)
+                d = Less(next, n)
+                w = Add(v, x)
+            }>("", yes, one, x)
+    }""")
+    xs = np.arange(10, dtype=np.int32).reshape(5, 2)
+    program = compare(model, [1, xs, xs[1]], [9, xs[:1], xs[2]], build=tc.compile)
+    assert program(np.int64(2**40 + 2), xs, xs[1]).y.tolist() == [4, 6]
+    assert ["loop folded" in remark for remark in program.remarks] == [True, True]
+
+
+def test_a_loop_without_a_condition_ignores_that_of_its_body():
+    model = parse(SUMS.replace("Identity(c)", "Not(c)").replace("(n, go, x)", '(n, "", x)'))
+    x = np.int32([1, 2])
+    assert interpreted(model)(np.int64(3), T, x, x).tolist() == [4, 8]
+
+
 def early_exit(limit):
     return parse(f"""g (int64 n, bool go, float[3] x, float top) => (y, rows, counts)
         <int64 five = {{5}}, int64 most = {{{2**63 - 1}}}> {{

@@ -165,6 +165,7 @@ def test_all_unsupported_ops_are_listed_at_once():
     ("nodes", "message"),
     [
         ("[sum] y = Add(x, i)", r"node 'sum' \(Add\): error: the input B must be float32"),
+        ("y = Gemm(x, , x)", "the input B is missing"),
         ("y = Add(x)", "at least 2 inputs"),
         ("y = Relu<alpha = 1.0>(x)", "no attribute alpha"),
         ("y = Concat<axis = 1.0>(x, x)", "axis must be of type int"),
@@ -179,6 +180,11 @@ def test_all_unsupported_ops_are_listed_at_once():
 def test_malformed_graphs(nodes, message):
     with pytest.raises(tc.CompileError, match=message):
         tc.trace(parse(f"g (float[2] x, int64[2] i) => (y) {{ {nodes} }}"))
+
+
+def test_an_input_past_the_limit_of_elements():
+    with pytest.raises(tc.CompileError, match=r"input 'x'.*more than 2\*\*56 elements"):
+        tc.trace(parse(f"g (float[{2**62}, 4] x) => (y) {{ y = Size(x) }}"))
 
 
 def test_nodes_may_come_in_any_order():

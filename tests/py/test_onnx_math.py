@@ -410,7 +410,6 @@ def test_selections_by_constants_have_a_fixed_shape():
 @pytest.mark.parametrize(
     ("nodes", "reason"),
     [
-        ("y = NonZero(x)", "depends on the data"),
         ("y = Unique(x)", "depends on the data"),
         ("y = Bernoulli(x)", "is random"),
         ('y = Gelu<approximate = "fast">(x)', "one of none, tanh"),

@@ -2,6 +2,7 @@
 
 import itertools
 import random as choices
+from functools import partial
 
 import numpy as np
 import pytest
@@ -150,6 +151,30 @@ def test_movement_with_symbolic_sizes(build):
     program = compare(model, [random(1, 4, 2, 8)], [random(2, 4, 6, 6)], build=build)
     with pytest.raises(InputError):
         program(random(1, 4, 3, 8))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        interpreted,
+        pytest.param(tc.compile, marks=pytest.mark.slow),
+        pytest.param(
+            partial(tc.compile, target="cuda:sm_80", emulate=True), marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_sizes_that_depend_on_the_data(build):
+    model = parse("""g (float[n, m] x, bool[n] keep) => (places, picked, rows, zeros) {
+        positive = Relu(x)
+        places = NonZero(positive)
+        pairs = Transpose(places)
+        picked = GatherND(x, pairs)
+        rows = Compress<axis = 0>(x, keep)
+        shape = Shape(picked)
+        zeros = ConstantOfShape(shape)
+    }""")
+    arrays = [random(5, 7), random(1, 1), -abs(random(3, 2)), random(300, 33)]
+    compare(model, *([x, x[:, 0] > 0] for x in arrays), build=build)
 
 
 def test_a_rank_that_a_dynamic_size_would_change_is_checked():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gpu_support import GPUS
+from onnx_support import parse
 
 import tensorc as tc
 from tensorc import pipeline
@@ -97,3 +98,16 @@ def test_a_row_with_no_visible_key_stays_nan():
             expected = masked(q, k, v, mask)
         assert np.isnan(expected[0, :, 1]).all() and np.isnan(expected[1, 0, 0]).all()
         np.testing.assert_allclose(program(q, k, v, mask), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.every_target
+def test_no_keys_give_zeros():
+    model = parse("""g (double[n, 4] q, double[4, m] k, double[m, 3] v) => (y) {
+        scores = MatMul(q, k)
+        weights = Softmax(scores)
+        y = MatMul(weights, v)
+    }""")
+    program, q = tc.compile(model), np.ones((2, 4))
+    assert program(q, np.ones((4, 0)), np.ones((0, 3))).tolist() == [[0, 0, 0]] * 2
+    np.testing.assert_allclose(program(q, np.ones((4, 5)), np.ones((5, 3))), np.ones((2, 3)))

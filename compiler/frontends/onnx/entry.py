@@ -7,10 +7,10 @@ import numpy as np
 from mlir import ir
 from onnx import GraphProto, ValueInfoProto
 
-from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.builder import Builder, Value, mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
 from tensorc.dialects.model import Argument, Model
-from tensorc.dialects.types import Array
+from tensorc.dialects.types import Array, TensorType
 from tensorc.frontends.onnx import graphs, schemas, survey, tensors
 from tensorc.frontends.onnx.reading import Source, run_time_inputs
 from tensorc.frontends.onnx.tensors import Item, Stored
@@ -102,6 +102,8 @@ def _argument(info: ValueInfoProto, example: Array | None, fixed: Mapping[str, i
             shape.append(f"{name}.shape[{axis}]")
         else:
             shape.append(fixed.get(size.dim_param, survey.printable(size.dim_param)))
+    # This refuses a tensor that is past the limits.
+    mlir_type(TensorType(tuple(size if isinstance(size, int) else 1 for size in shape), dtype))
     if example is None:
         if not declared.HasField("shape"):
             raise InvalidOp("the model does not give its rank; pass example inputs")

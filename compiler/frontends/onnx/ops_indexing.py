@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorc.dialects import composites, scattering, types
+from tensorc.dialects import composites, dims, ordering, scattering, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import I64
 from tensorc.frontends.onnx import arguments
 from tensorc.frontends.onnx.calls import Call, converts
-from tensorc.frontends.onnx.refusals import DATA_DEPENDENT
 
 
 @converts("Gather")
@@ -186,17 +185,30 @@ def _depth(c: Call) -> Dim:
 
 @converts("NonZero")
 def _non_zero(c: Call) -> Value:
-    known = c.known(0)
-    if known is None:
-        raise InvalidOp(f"only a constant input is supported: otherwise {DATA_DEPENDENT}")
-    return c.array(np.argwhere(known).T.astype(I64, order="C"))
+    b, known, shape = c.b, c.known(0), c.shape(0)
+    if known is not None:
+        return c.array(np.argwhere(known).T.astype(I64, order="C"))
+    flat = _true_positions(c, 0)
+    row = b.reshape(flat, (1, *b.shape(flat)))
+    rows = [
+        b.apply("rem", b.div(row, b.from_dim(dims.product(shape[axis + 1 :]))), b.from_dim(size))
+        for axis, size in enumerate(shape)
+    ]
+    return b.concat(rows, 0) if rows else b.narrow(row, 0, 0, 0)
+
+
+def _true_positions(c: Call, position: int) -> Value:
+    """The flat positions of an input's elements that are not zero. Run time counts them."""
+    b, known = c.b, c.known(position)
+    if known is not None:
+        return c.array(np.flatnonzero(known).astype(I64))
+    mask = b.cast(c.tensor(position), types.BOOL)
+    count = b.dim(b.reduce("add", b.cast(mask, I64), range(b.rank(mask))))
+    return ordering.true_positions(b, mask, dims.clamp(count, 0, b.type(mask).size))
 
 
 @converts("Compress")
 def _compress(c: Call) -> Value:
-    b, x, condition = c.b, c.tensor(0), c.known(1)
-    if condition is None:
-        raise InvalidOp(f"only a constant condition is supported: otherwise {DATA_DEPENDENT}")
+    b, x, kept = c.b, c.tensor(0), _true_positions(c, 1)
     x = b.reshape(x, [b.type(x).size]) if c.get("axis") is None else x
-    kept = c.array(np.flatnonzero(condition).astype(I64))
     return composites.take(b, x, [kept], c.axis(c.get("axis", 0), b.rank(x)))

@@ -129,6 +129,8 @@ def _causal_conv(c: Call) -> list[Value]:
     batch, channels, length = b.shape(x)
     kept = Window(length, taps, dilation=gap).span - 1
     past = c.tensor(3) if c.has(3) else b.full((batch, channels, kept), 0, b.dtype(x))
+    if b.rank(past) != 3:
+        raise InvalidOp(f"the state needs three axes, got {b.type(past)}")
     c.require_equal(b.shape(past)[2], kept, "the state holds {} samples, but needs {}")
     samples, filters = b.concat([past, x], 2), b.reshape(filters, (channels, taps))
     # A sum of shifted products stays in this layout, and allows a length of zero.
@@ -201,6 +203,8 @@ def _max_unpool(c: Call) -> Value:
     shape = c.b.shape(x)
     axes = _explicit(c, shape[2:], c["kernel_shape"])
     wanted = c.sizes(2) if c.has(2) else [*shape[:2], *(w.spread_from(w.size).size for w in axes)]
+    if len(wanted) != len(shape):
+        raise InvalidOp(f"an output_shape of {len(wanted)} sizes does not fit {c.b.type(x)}")
     return pooling.unpool(c.b, x, c.tensor(1), wanted, 0)
 
 

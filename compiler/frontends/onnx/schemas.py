@@ -49,9 +49,12 @@ def check(c: Call, schema: OpSchema) -> None:
     formals = schema.inputs
     bound_types: dict[str, DType] = {}
     for position, item in enumerate(c.inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if item is None and not _may_be_absent(formal):
+            raise InvalidOp(f"the input {formal.name} is missing")
         if item is None or isinstance(item, list):
             continue
-        formal, dtype = formals[min(position, len(formals) - 1)], c.input_dtype(position)
+        dtype = c.input_dtype(position)
         name = tensors.type_name(tensors.code_of(dtype))
         if not {f"tensor({name})", f"optional(tensor({name}))"} & formal.types:
             raise InvalidOp(f"in opset {c.opset} the input {formal.name} cannot be a {name} tensor")
@@ -60,6 +63,11 @@ def check(c: Call, schema: OpSchema) -> None:
                 f"the input {formal.name} must be {bound_types[formal.type_str]} like the one "
                 f"before it, got {dtype}; insert a Cast"
             )
+
+
+def _may_be_absent(formal: OpSchema.FormalParameter) -> bool:
+    is_omissible = formal.option == OpSchema.FormalParameterOption.Optional
+    return is_omissible or any(name.startswith("optional") for name in formal.types)
 
 
 def _check_attributes(c: Call, declared: Mapping[str, OpSchema.Attribute]) -> None:
