@@ -14,7 +14,7 @@ from mlir.dialects import llvm
 from tensorc.dialects import num, types
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num, integer
-from tensorc.dialects.types import BF16, F16, F32, DType
+from tensorc.dialects.types import F16, F32, DType
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.gpu.frame import GpuFrame
@@ -88,7 +88,7 @@ class Unit(abc.ABC):
 
 
 def choose_unit(target: GpuTarget, dtype: DType) -> Unit:
-    if dtype in (F16, BF16):
+    if types.is_half(dtype):
         if target.matrix_unit == "mma":
             return MmaUnit(target, dtype)
         return MfmaUnit(target, dtype) if target.matrix_unit == "mfma" else WmmaUnit(target, dtype)
@@ -137,7 +137,7 @@ class MmaUnit(Unit):
         return _as_words(super().as_left(frame, lane, total))
 
     def _mma(self, a: list[Num], b: list[Num], c: list[Num]) -> list[Num]:
-        kind = {F16: "f16", BF16: "bf16", F32: "tf32"}[self.dtype]
+        kind = "tf32" if self.dtype == F32 else types.NAMES[self.dtype.name]
         attributes = _parsed(
             shape=f"#nvvm.shape<m = 16, n = 8, k = {self.depth}>",
             layoutA="#nvvm.mma_layout<row>",
@@ -231,7 +231,7 @@ class MfmaUnit(Unit):
         return tile.load(row + lane % 16, depth + lane // 16 * 4, 4)
 
     def multiply_add(self, left: Num, right: Num, total: Num) -> Num:
-        if self.dtype == BF16:
+        if types.is_bfloat16(self.dtype):
             return self._mfma("16x16x16bf16.1k", left, right, total)
         if self.dtype == F16:
             half = types.element_type(F16)
