@@ -1,4 +1,4 @@
-"""tensorc compiles NumPy functions and PyTorch modules to one file of native code.
+"""tensorc compiles NumPy functions, PyTorch modules and ONNX models to one file of native code.
 
 Names resolve on first use, so that importing `tensorc.runtime` loads no MLIR.
 """
