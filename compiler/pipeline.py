@@ -286,21 +286,24 @@ def assembly(module: ir.Module, options: Options) -> str:
     return toolchain.assembly(text, target)
 
 
-def build(model: models.Model, options: Options) -> Artifact:
-    manifests: list[Manifest] = []
-    libraries: dict[str, bytes] = {}
+@dataclass(frozen=True)
+class Lowered:
+    """A program at the end of the stages."""
+
+    manifest: Manifest
+    modules: list[ir.Module]
+    """One for each variant."""
+    weight: Callable[[TensorSpec], Array]
+    """Computes one of the manifest's weights."""
+
+
+def lower(model: models.Model, options: Options) -> Lowered:
+    modules = _lower_variants(model.module, options)
+    manifests = [host.manifest_of(module) for module in modules]
     sources: dict[str, Interpreter] = {}
-    with ThreadPoolExecutor(1) as background:
-        # These take clang a while, during which Python has the passes to run.
-        for wanted in find_targets(options.target):
-            background.submit(support_library, wanted.variant)
-        modules = _lower_variants(model.module, options)
-    for module in modules:
-        manifests.append(host.manifest_of(module))
-        [variant] = manifests[-1].variants
-        libraries |= _libraries(module, variant)
+    for module, own in zip(modules, manifests, strict=True):
         interpreter = Interpreter(module, model.weights)
-        sources |= {spec.name: interpreter for spec in manifests[-1].weights}
+        sources |= {spec.name: interpreter for spec in own.weights}
     manifest = dataclasses.replace(manifests[0], variants=[x.variants[0] for x in manifests])
     written = itertools.count()
 
@@ -308,7 +311,19 @@ def build(model: models.Model, options: Options) -> Artifact:
         progress.step("weights", next(written), len(sources))
         return sources[spec.name].weight(spec.name, spec.static_shape or (), spec.numpy_dtype)
 
-    return Artifact.assemble(manifest, libraries, weight)
+    return Lowered(manifest, modules, weight)
+
+
+def build(model: models.Model, options: Options) -> Artifact:
+    with ThreadPoolExecutor(1) as background:
+        # These take clang a while, during which Python has the passes to run.
+        for wanted in find_targets(options.target):
+            background.submit(support_library, wanted.variant)
+        lowered = lower(model, options)
+    libraries: dict[str, bytes] = {}
+    for module, variant in zip(lowered.modules, lowered.manifest.variants, strict=True):
+        libraries |= _libraries(module, variant)
+    return Artifact.assemble(lowered.manifest, libraries, lowered.weight)
 
 
 def _lower_variants(module: ir.Module, options: Options) -> list[ir.Module]:

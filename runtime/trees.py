@@ -14,7 +14,7 @@ import dataclasses
 import functools
 import hashlib
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tensorc.runtime.arrays import as_array
@@ -93,6 +93,21 @@ def slots_of(tree: Tree) -> list[int]:
     if "slot" in tree:
         return [tree["slot"]]
     return [slot for item in tree.get("items", ()) for slot in slots_of(item)]
+
+
+def leaves(tree: Tree, path: Sequence[str]) -> Iterator[tuple[str, Tree]]:
+    """Each leaf, with the keys, fields and positions that lead to it joined by dots."""
+    if "items" not in tree:
+        yield ".".join(path), tree
+        return
+    labels = tree.get("keys") or tree.get("fields") or range(len(tree["items"]))
+    for label, item in zip(labels, tree["items"], strict=True):
+        yield from leaves(item, [*path, str(label)])
+
+
+def result_leaves(tree: Tree) -> Iterator[tuple[str, Tree]]:
+    """Those that have no key or field at the top are named after "output"."""
+    return leaves(tree, [] if "keys" in tree or "fields" in tree else ["output"])
 
 
 def is_static(tree: Tree) -> bool:

@@ -84,16 +84,6 @@ def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
         print(profile)
 
 
-def _leaves(tree: trees.Tree, path: list[str]) -> Iterator[tuple[str, trees.Tree]]:
-    """Each leaf, with the keys, fields and positions that lead to it joined by dots."""
-    if "items" not in tree:
-        yield ".".join(path), tree
-        return
-    labels = tree.get("keys") or tree.get("fields") or range(len(tree["items"]))
-    for label, item in zip(labels, tree["items"], strict=True):
-        yield from _leaves(item, [*path, str(label)])
-
-
 def _unique(name: str, taken: Mapping[str, object]) -> str:
     while name in taken:
         name += "_"
@@ -103,7 +93,7 @@ def _unique(name: str, taken: Mapping[str, object]) -> str:
 def _input_slots(entry: EntryPoint) -> dict[str, int]:
     slots: dict[str, int] = {}
     for parameter in entry.signature.parameters:
-        for name, leaf in _leaves(parameter.tree, [parameter.name]):
+        for name, leaf in trees.leaves(parameter.tree, [parameter.name]):
             if "slot" in leaf:
                 slots[_unique(name, slots)] = leaf["slot"]
     return slots
@@ -144,10 +134,8 @@ def _flatten(value: Any) -> Iterator[Any]:
 
 
 def _name_results(tree: trees.Tree, returned: Any) -> dict[str, Array]:
-    has_names = "keys" in tree or "fields" in tree
-    leaves = _leaves(tree, [] if has_names else ["output"])
     results: dict[str, Array] = {}
-    for (name, _), value in zip(leaves, _flatten(returned), strict=True):
+    for (name, _), value in zip(trees.result_leaves(tree), _flatten(returned), strict=True):
         if value is not None:
             results[_unique(name, results)] = np.asarray(value)
     return results

@@ -55,6 +55,17 @@ def split(llvm_ir: str) -> list[str]:
     return sorted(map(module, parts), key=len, reverse=True)
 
 
+def prefixed(llvm_ir: str, prefix: str) -> str:
+    """With `prefix` before each name that the module defines, to link it beside a similar one."""
+    defined = {found[1] or found[2] for found in _DEFINITION.finditer(llvm_ir)}
+
+    def rename(found: re.Match[str]) -> str:
+        return re.sub('^@"?', rf"\g<0>{prefix}", found[0]) if found[0] in defined else found[0]
+
+    # A constant's bytes may spell a name, so strings are matched too, and left alone.
+    return re.sub(rf'{_NAME}|"[^"]*"', rename, llvm_ir)
+
+
 def _names_in(text: str, definitions: dict[str, str]) -> list[str]:
     return [name for name in dict.fromkeys(re.findall(_NAME, text)) if name in definitions]
 

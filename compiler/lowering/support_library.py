@@ -20,6 +20,9 @@ def support_library(variant: Variant) -> bytes:
 
 @functools.cache
 def _build(platform: str, machine: str) -> bytes:
+    return toolchain.link([support_object(platform, machine)])
+
+
+def support_object(platform: str, machine: str) -> bytes:
     files = toolchain.package_files("tensorc.lowering", "support")
-    code = toolchain.compile_c(files, _SOURCES[platform], machine, ["-mcpu=baseline"])
-    return toolchain.link([code])
+    return toolchain.compile_c(files, _SOURCES[platform], machine, ["-mcpu=baseline"])

@@ -6,6 +6,7 @@ They run as subprocesses, because LLVM aborts on code that it cannot select.
 import functools
 import importlib.resources
 import itertools
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +30,11 @@ def assembly(llvm_ir: str, target: Target) -> str:
 
 
 def shared_library(llvm_ir: str, target: CpuTarget) -> bytes:
-    return link(_compile_parts(llvm_ir, target, "-c"))
+    return link(object_files(llvm_ir, target))
+
+
+def object_files(llvm_ir: str, target: CpuTarget) -> list[bytes]:
+    return _compile_parts(llvm_ir, target, "-c")
 
 
 def device_image(llvm_ir: str, target: GpuTarget) -> bytes:
@@ -98,6 +103,27 @@ def link(objects: Sequence[bytes], flags: Sequence[str] = ("-Bsymbolic", "-znow"
     return _output(["ld.lld", "-shared", *flags, *files], files)
 
 
+def system_libraries(machine: str) -> list[bytes]:
+    """Stand-ins for libc and libm to link with: the oldest glibc's symbols, with their versions."""
+    triple = f"{machine}-linux-gnu.{_OLDEST_GLIBC}"
+
+    @functools.cache
+    def stand_ins() -> dict[str, bytes]:
+        # zig writes them into its cache on the way to linking anything with libc.
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "empty.c").touch()
+            bare = ["-fno-compiler-rt", "-fno-ubsan-rt", "-OReleaseFast"]
+            zig(folder, "build-lib", "-dynamic", "-lc", *bare, "-target", triple, "empty.c")
+            return {path.name: path.read_bytes() for path in folder.rglob("lib?.so.6")}
+
+    def library(name: str) -> bytes:
+        key = [_version(), triple.encode(), name.encode()]
+        return cache.cached(key, lambda: stand_ins()[name])
+
+    return [library("libc.so.6"), library("libm.so.6")]
+
+
 def _output(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
     """What zig makes of `files`. It must read no others but its own, since this is cached."""
 
@@ -110,7 +136,7 @@ def _output(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
             return (folder / "output.o").read_bytes()
 
     named = ((name.encode(), files[name]) for name in sorted(files))
-    command = "\0".join(arguments).encode()
+    command = os.fsencode("\0".join(arguments))
     return cache.cached([_version(), command, *itertools.chain(*named)], produce)
 
 

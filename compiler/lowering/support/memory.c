@@ -61,6 +61,12 @@ void *tc_allocate_result(int64_t bytes) {
   return found ? found->data : NULL;
 }
 
+void tc_empty_cache(void) {
+  if (atomic_flag_test_and_set(&cache.busy)) return;
+  while (cache.count) free(take(0));
+  atomic_flag_clear(&cache.busy);
+}
+
 void tc_move_result(void *to, void *result, int64_t bytes) {
   if (bytes) memcpy(to, result, bytes);
   tc_release(result);

@@ -18,6 +18,11 @@
 
 #include "support.h"
 
+/* Before glibc 2.34 these are in libpthread, which a C program need not have. */
+#pragma weak pthread_create
+#pragma weak pthread_join
+#pragma weak pthread_sigmask
+
 #define MAX_THREADS 1023
 #define TASK_BITS 27
 #define MAX_ROUND ((1 << TASK_BITS) - 1)
@@ -40,9 +45,11 @@ static struct {
   char *scratch;
   _Atomic int threads;
   _Atomic uint32_t generation;
+  _Atomic bool stopping;
   _Alignas(CACHE_LINE) _Atomic int sleepers;
   _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
   share shares[MAX_THREADS];
+  pthread_t handles[MAX_THREADS];
 } pool;
 
 static void relax(void) {
@@ -100,27 +107,43 @@ static void *worker(void *argument) {
   int self = (int)(intptr_t)argument;
   for (;;) {
     uint32_t seen = atomic_load(&pool.generation);
+    if (atomic_load(&pool.stopping)) return NULL;
     bool wanted = self < atomic_load(&pool.threads);
     if (wanted) work(self);
     await_job(seen, wanted);
   }
-  return NULL;
 }
+
+static void wake_workers(void) {
+  atomic_fetch_add(&pool.generation, 1);
+  if (atomic_load(&pool.sleepers))
+    syscall(SYS_futex, &pool.generation, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+int tc_can_start_workers(void) { return pthread_create != NULL; }
 
 /* Returns how many threads there are to use, which is fewer when the system refuses more. */
 static int start_workers(int threads) {
   if (pool.workers + 1 >= threads) return threads;
+  if (!tc_can_start_workers()) return 1;
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  pthread_t thread;
-  while (pool.workers + 1 < threads &&
-         !pthread_create(&thread, NULL, worker, (void *)(intptr_t)(pool.workers + 1))) {
-    pthread_detach(thread);
+  for (intptr_t self = pool.workers + 1; self < threads; self++) {
+    if (pthread_create(&pool.handles[self], NULL, worker, (void *)self)) break;
     pool.workers++;
   }
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   return pool.workers + 1;
+}
+
+void tc_stop_workers(void) {
+  if (atomic_flag_test_and_set(&pool.busy)) return;
+  atomic_store(&pool.stopping, true);
+  wake_workers();
+  for (; pool.workers; pool.workers--) pthread_join(pool.handles[pool.workers], NULL);
+  atomic_store(&pool.stopping, false);
+  atomic_flag_clear(&pool.busy);
 }
 
 static void run_round(int64_t count, int threads) {
@@ -131,9 +154,7 @@ static void run_round(int64_t count, int threads) {
     atomic_store(&pool.shares[owner].word,
                  (uint64_t)threads << 2 * TASK_BITS | first << TASK_BITS | end);
   }
-  atomic_fetch_add(&pool.generation, 1);
-  if (atomic_load(&pool.sleepers))
-    syscall(SYS_futex, &pool.generation, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+  wake_workers();
   work(0);
   for (unsigned turn = 1; atomic_load(&pool.unfinished); turn++) {
     relax();
@@ -163,5 +184,7 @@ void tc_run_tasks(tc_task run, const void *arguments, int64_t count, int64_t thr
 static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
 
 __attribute__((constructor)) static void watch_forks(void) {
-  __register_atfork(NULL, NULL, forget_workers, NULL);
+  __register_atfork(NULL, NULL, forget_workers, &pool);
 }
+
+__attribute__((destructor)) static void stop_watching_forks(void) { __cxa_finalize(&pool); }

@@ -13,13 +13,20 @@ static inline int64_t round_up(int64_t bytes, int64_t unit) {
 
 /* pthread_atfork is a static wrapper around this, in an archive that we do not link. */
 extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
+/* Drops the handlers whose last argument that was. They must not outlive their library. */
+extern void __cxa_finalize(void *);
 
 /* Null when memory runs out. The first is for free(), and the second for tc_release(). */
 void *tc_allocate(int64_t bytes);
 void *tc_allocate_result(int64_t bytes);
+/* Frees the released results that are kept for reuse. */
+void tc_empty_cache(void);
 
 void tc_run_tasks(tc_task, const void *arguments, int64_t count, int64_t threads, char *scratch,
                   int64_t scratch_stride);
+int tc_can_start_workers(void);
+/* Waits for the pool's threads to end, unless it is busy. They start again when they are needed. */
+void tc_stop_workers(void);
 
 /* profile.c */
 void tc_begin_kernel(tc_context *, int64_t site, int64_t flops, int64_t bytes);
