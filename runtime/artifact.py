@@ -9,9 +9,10 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
@@ -25,6 +26,8 @@ MAX_HEADER_BYTES = 100_000_000
 """The limit of the safetensors format."""
 
 _LENGTH_BYTES = 8
+_HEADER_START = b'{"__metadata__": {"tensorc.format"'
+_ATTACHMENTS = "attachments/"
 _SAFETENSORS_DTYPES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -62,11 +65,99 @@ def _byte_count(spec: TensorSpec) -> int:
     return math.prod(spec.static_shape or ()) * spec.numpy_dtype.itemsize
 
 
-def _checksum(manifest: str, libraries: Mapping[str, bytes]) -> str:
+def _checksum(
+    manifest: str, libraries: Mapping[str, bytes], attachments: Mapping[str, bytes | memoryview]
+) -> str:
     digest = hashlib.sha256(manifest.encode())
     for name in sorted(libraries):
         digest.update(libraries[name])
+    for name in sorted(attachments):
+        digest.update(f"{name}:{len(attachments[name])}:".encode())
+        digest.update(attachments[name])
     return digest.hexdigest()
+
+
+def is_artifact(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is named as a `.tcx` file, or begins as one."""
+    if Path(path).suffix == ".tcx":
+        return True
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                file.seek(_LENGTH_BYTES)
+                return file.read(len(_HEADER_START)) == _HEADER_START
+    return False
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a new artifact is made of. Weights are asked for one at a time."""
+
+    manifest: Manifest
+    libraries: Mapping[str, bytes]
+    weight: Callable[[TensorSpec], npt.NDArray[Any]]
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+
+    def assemble(self) -> "Artifact":
+        header, placed, size = self._plan()
+        content = _anonymous_memory(size)
+        content.write(header)
+        for offset, array in placed:
+            np.ndarray(array.shape, array.dtype, content, offset)[...] = array
+        return Artifact(content, "the compiled program")
+
+    def write(self, file: BinaryIO) -> None:
+        """The same bytes, into an empty file, with only one weight in memory."""
+        header, placed, _ = self._plan()
+        file.write(header)
+        for offset, array in placed:
+            file.write(bytes(offset - file.tell()))
+            file.write(array.ravel().view(np.uint8).data)
+
+    def _plan(self) -> tuple[bytes, Iterator[tuple[int, npt.NDArray[Any]]], int]:
+        """The header, each tensor with its offset in the file, and the file's size."""
+        text = self.manifest.to_json()
+        metadata = {
+            "tensorc.format": str(FORMAT_VERSION),
+            "tensorc.manifest": text,
+            "tensorc.checksum": _checksum(text, self.libraries, self.attachments),
+        }
+        files = {_ATTACHMENTS + name: content for name, content in self.attachments.items()}
+        files = {**self.libraries, **files}
+        specs = {name: TensorSpec(name, "uint8", [len(x)]) for name, x in files.items()}
+        specs |= {_weight_name(spec): spec for spec in self.manifest.weights}
+        table, size = _lay_out(specs)
+        header = json.dumps({"__metadata__": metadata, **table}).encode()
+        header += b" " * (-(_LENGTH_BYTES + len(header)) % ALIGNMENT)
+        header = len(header).to_bytes(_LENGTH_BYTES, "little") + header
+
+        def placed() -> Iterator[tuple[int, npt.NDArray[Any]]]:
+            for name, spec in specs.items():
+                array = np.frombuffer(files[name], np.uint8) if name in files else self.weight(spec)
+                offset = len(header) + table[name]["data_offsets"][0]
+                yield offset, np.asarray(array, spec.numpy_dtype)
+
+        return header, placed(), len(header) + size
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename, so that a reader sees the old file or the new one."""
+    final = Path(os.path.realpath(path))
+    if final.exists() and not final.is_file():
+        raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
+    draft = final.parent / f".tcx-{os.urandom(8).hex()}"
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, final)
+    except OSError as problem:
+        raise ArtifactError(f"cannot write {os.fspath(path)}: {problem.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 class Artifact:
@@ -81,15 +172,17 @@ class Artifact:
             raise self._damaged(f"its header is malformed ({problem!r})") from None
 
     @staticmethod
-    def open(path: str | os.PathLike[str]) -> "Artifact":
+    def open(path: str | os.PathLike[str], origin: str | None = None) -> "Artifact":
+        """`origin` is what messages call the file, if not `path`."""
+        origin = origin or os.fspath(path)
         try:
             with open(path, "rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError) as problem:
             reason = getattr(problem, "strerror", None) or problem
-            raise ArtifactError(f"cannot read {os.fspath(path)}: {reason}") from None
+            raise ArtifactError(f"cannot read {origin}: {reason}") from None
         _prefer_huge_pages(content)
-        return Artifact(content, os.fspath(path))
+        return Artifact(content, origin)
 
     @staticmethod
     def assemble(
@@ -97,26 +190,7 @@ class Artifact:
         libraries: Mapping[str, bytes],
         weight: Callable[[TensorSpec], npt.NDArray[Any]],
     ) -> "Artifact":
-        """Lay a new artifact out in memory, asking for one weight at a time."""
-        text = manifest.to_json()
-        metadata = {
-            "tensorc.format": str(FORMAT_VERSION),
-            "tensorc.manifest": text,
-            "tensorc.checksum": _checksum(text, libraries),
-        }
-        specs = {name: TensorSpec(name, "uint8", [len(code)]) for name, code in libraries.items()}
-        specs |= {_weight_name(spec): spec for spec in manifest.weights}
-        table, size = _lay_out(specs)
-        header = json.dumps({"__metadata__": metadata, **table}).encode()
-        header += b" " * (-(_LENGTH_BYTES + len(header)) % ALIGNMENT)
-        start = _LENGTH_BYTES + len(header)
-        content = _anonymous_memory(start + size)
-        content.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
-        for name, spec in specs.items():
-            offset = start + table[name]["data_offsets"][0]
-            array = np.frombuffer(libraries[name], np.uint8) if name in libraries else weight(spec)
-            np.ndarray(array.shape, spec.numpy_dtype, content, offset)[...] = array
-        return Artifact(content, "the compiled program")
+        return Contents(manifest, libraries, weight).assemble()
 
     def weights(self, variant: Variant) -> list[Bytes]:
         return [self._tensor(_weight_name(spec)) for spec in variant.weights]
@@ -135,22 +209,8 @@ class Artifact:
         return state
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write beside `path` and rename, so that a reader sees the old file or the new one."""
-        final = Path(os.path.realpath(path))
-        if final.exists() and not final.is_file():
-            raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
-        draft = final.parent / f".tcx-{os.urandom(8).hex()}"
-        try:
-            with open(draft, "xb") as file:
-                file.write(self._content.data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, final)
-        except OSError as problem:
-            raise ArtifactError(f"cannot write {os.fspath(path)}: {problem.strerror}") from None
-        finally:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        with replacing(path) as file:
+            file.write(self._content.data)
 
     def _read_header(self) -> None:
         length = int.from_bytes(self._content[:_LENGTH_BYTES].tobytes(), "little")
@@ -172,8 +232,15 @@ class Artifact:
         self.manifest = Manifest.from_json(metadata["tensorc.manifest"])
         names = [name for variant in self.manifest.variants for name in _library_names(variant)]
         self.libraries = {name: self._tensor(name).tobytes() for name in names}
-        if _checksum(metadata["tensorc.manifest"], self.libraries) != metadata["tensorc.checksum"]:
-            raise self._damaged("its manifest or code does not match its checksum")
+        self.attachments = {
+            name.removeprefix(_ATTACHMENTS): self._tensor(name).data
+            for name in self._table
+            if name.startswith(_ATTACHMENTS)
+        }
+        checksum = _checksum(metadata["tensorc.manifest"], self.libraries, self.attachments)
+        if checksum != metadata["tensorc.checksum"]:
+            covered = "manifest, code or attached data" if self.attachments else "manifest or code"
+            raise self._damaged(f"its {covered} does not match its checksum")
         for spec in self.manifest.weights:
             data = self._tensor(_weight_name(spec))
             if data.size != _byte_count(spec) or (data.size and data.ctypes.data % ALIGNMENT):

@@ -5,6 +5,10 @@ class Error(Exception):
     """The base of every tensorc error."""
 
 
+class CompileError(Error):
+    """A source cannot be compiled. The message says where, what was found and what to try."""
+
+
 class InputError(Error):
     """A call's arguments do not fit the program: a dtype, a shape, an index out of range."""
 

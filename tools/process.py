@@ -29,12 +29,12 @@ def run(tool: str, work: Callable[[], int | None]) -> int:
         if sys.stdout is not None:
             sys.stdout.flush()
     except Error as problem:
-        _report(tool, problem)
+        report(tool, problem)
     except OSError as problem:
-        _abandon_stdout()
-        _report(tool, f"{problem.filename or 'the output'}: {problem.strerror or problem}")
+        abandon_stdout()
+        report(tool, f"{problem.filename or 'the output'}: {problem.strerror or problem}")
     except MemoryError:
-        _report(tool, "there is not enough memory")
+        report(tool, "there is not enough memory")
     except KeyboardInterrupt:
         return _INTERRUPTED
     else:
@@ -49,7 +49,7 @@ def labelled(tool: str, message: str, severity: str = "error") -> str:
     return f"{tool}: {severity}: {message.removeprefix(f'{severity}: ')}"
 
 
-def _report(tool: str, problem: object) -> None:
+def report(tool: str, problem: object) -> None:
     print(labelled(tool, str(problem)), file=sys.stderr)
 
 
@@ -73,7 +73,7 @@ def run_isolated(tool: str, work: Callable[[Announce], int | None]) -> int:
     if status >= 0:
         return status
     doing = os.fsdecode(activity[:]).rstrip()
-    _report(tool, f"crashed while {doing} ({signal.strsignal(-status)})")
+    report(tool, f"crashed while {doing} ({signal.strsignal(-status)})")
     return 1
 
 
@@ -89,6 +89,6 @@ def _run_child(tool: str, work: Callable[[], int | None]) -> int:
         return 1
 
 
-def _abandon_stdout() -> None:
+def abandon_stdout() -> None:
     """Keep the interpreter from failing a second time, when it flushes on its way out."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -6,11 +6,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from tensorc.runtime.errors import Error
-
-
-class CompileError(Error):
-    """A source cannot be compiled. The message says where, what was found and what to try."""
+from tensorc.runtime.errors import CompileError as CompileError
 
 
 class LocatedError(CompileError):

@@ -61,6 +61,8 @@ class Model:
     def __init__(self, module: ir.Module | None = None) -> None:
         self.module = ir.Module.create() if module is None else module
         self.weights: dict[str, Array] = {}
+        self.attachments: dict[str, bytes] = {}
+        """Files for the artifact to carry, such as a tokenizer."""
 
     def tensor(self, b: Builder, array: Array, name: str = "constant") -> ir.Value:
         """`array` as a constant if it is small, else as a weight."""

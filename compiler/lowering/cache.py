@@ -50,11 +50,15 @@ def _digest(parts: Iterable[bytes]) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
+def _open_shard(root: Path, key: str) -> contextlib.AbstractContextManager[int]:
+    return private_folder(root, f"code-{os.geteuid()}-{int(key, 16) % SHARDS:x}")
+
+
 @contextlib.contextmanager
-def _open_shard(root: Path, key: str) -> Iterator[int]:
+def private_folder(root: Path, name: str) -> Iterator[int]:
     """A descriptor, so that the folder that was checked is the one that is used."""
     user = os.geteuid()
-    path = root / f"code-{user}-{int(key, 16) % SHARDS:x}"
+    path = root / name
     root.mkdir(0o700, parents=True, exist_ok=True)
     path.mkdir(0o700, exist_ok=True)
     shard = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
