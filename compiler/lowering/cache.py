@@ -72,7 +72,7 @@ def private_folder(root: Path, name: str) -> Iterator[int]:
 
 
 def _read(shard: int, key: str) -> bytes | None:
-    with open(key, "rb", opener=_opener(shard)) as file:
+    with open(key, "rb", opener=opener(shard)) as file:
         checksum, content = file.read(_CHECKSUM_BYTES), file.read()
     if checksum != _digest([key.encode(), content]):
         return None
@@ -90,7 +90,7 @@ def _write(shard: int, key: str, content: bytes) -> None:
     _trim(shard, room)
     draft = f"draft-{secrets.token_hex(8)}"
     try:
-        with open(draft, "xb", opener=_opener(shard)) as file:
+        with open(draft, "xb", opener=opener(shard)) as file:
             file.write(entry)
         os.replace(draft, key, src_dir_fd=shard, dst_dir_fd=shard)
     except BaseException:
@@ -117,5 +117,5 @@ def _on_disk(size: int) -> int:
     return size + -size % _BLOCK_BYTES
 
 
-def _opener(shard: int) -> Callable[[str, int], int]:
+def opener(shard: int) -> Callable[[str, int], int]:
     return lambda name, flags: os.open(name, flags, 0o600, dir_fd=shard)
