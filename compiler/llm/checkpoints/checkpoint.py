@@ -25,7 +25,7 @@ class Checkpoint:
     config: Mapping[str, Any]
     """As in a Hugging Face `config.json`, whatever the format."""
     tensors: "Mapping[str, Array | Quantized]"
-    """With Hugging Face's names and layouts. Read-only, and mapped from the files where possible."""
+    """With Hugging Face's names and layouts. Mapped from the files where possible."""
     files: tuple[Path, ...]
     text: TextConfig | None
     """None if the checkpoint has no tokenizer."""
