@@ -40,7 +40,7 @@ ENGINES: dict[str, Callable[[str, int], Callable[[Any], Any]]] = {
 }
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     """Mapped weights count. `ru_maxrss` would also count the parent, as it was at the fork."""
     with open("/proc/self/status", encoding="utf-8") as lines:
         return next(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
@@ -49,7 +49,7 @@ def _peak_bytes() -> int:
 def main(engine: str, model: str, threads: str, source: str, target: str) -> None:
     serve = ENGINES[engine](model, int(threads))
     result = serve(np.load(source))
-    ready, peak = time.monotonic(), _peak_bytes()
+    ready, peak = time.monotonic(), peak_bytes()
     time.sleep(SETTLE_SECONDS)
     before = time.process_time()
     time.sleep(IDLE_SECONDS)

@@ -59,6 +59,9 @@ class Row:
     """The times of the engines that were slower, or are only shown."""
     unit: str = "s"
     """Or "B", if the figures are bytes in place of seconds."""
+    is_at_limit: bool = False
+    """So near to what the machine can do that it meets the target at any ratio."""
+    note: str = ""
 
     @property
     def ratio(self) -> float:
@@ -66,7 +69,7 @@ class Row:
 
     @property
     def meets_target(self) -> bool:
-        return self.target is None or self.ratio >= self.target
+        return self.target is None or self.is_at_limit or self.ratio >= self.target
 
 
 def compare(

@@ -19,7 +19,7 @@ _TRIALS = 7
 
 def fma_peak(threads: int) -> float:
     """Float32 FLOP/s on `threads` threads, as the best of several trials."""
-    library = _build_loop()
+    library = build_loop("peak.c")
     library.flops_per_step.restype = ctypes.c_long
     library.multiply_add.argtypes = [ctypes.c_long, ctypes.c_float, ctypes.c_float]
     times = []
@@ -32,16 +32,17 @@ def fma_peak(threads: int) -> float:
     return float(threads * _STEPS * library.flops_per_step() / min(times))
 
 
-def _build_loop() -> ctypes.CDLL:
-    zig, source = Path(ziglang.__file__).parent / "zig", Path(__file__).with_name("peak.c")
+def build_loop(name: str) -> ctypes.CDLL:
+    """A C file of this folder, compiled for this CPU."""
+    zig, source = Path(ziglang.__file__).parent / "zig", Path(__file__).with_name(name)
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-O2", native, "-ffp-contract=fast", "-fPIC", "-fno-stack-protector"]
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([zig, "clang", *flags, "-c", source, "-o", "peak.o"], cwd=folder, check=True)
+        subprocess.run([zig, "clang", *flags, "-c", source, "-o", "loop.o"], cwd=folder, check=True)
         subprocess.run(
-            [zig, "ld.lld", "-shared", "peak.o", "-o", "peak.so"], cwd=folder, check=True
+            [zig, "ld.lld", "-shared", "loop.o", "-o", "loop.so"], cwd=folder, check=True
         )
-        return ctypes.CDLL(str(Path(folder) / "peak.so"))
+        return ctypes.CDLL(str(Path(folder) / "loop.so"))
 
 
 def describe(threads: int, peak: float) -> str:

@@ -21,7 +21,7 @@ def line(row: Row, peak: float) -> str:
     times = show(row.seconds), row.peer, show(row.peer_seconds)
     text = _COLUMNS.format(f"  {row.case}", *times, f"{row.ratio:.2f}x", target, *speed).rstrip()
     others = ", ".join(f"{name} {show(seconds)}" for name, seconds in row.others.items())
-    return f"{text}\n{'':<38}{others}" if others else text
+    return "\n".join([text, *(f"{'':<38}{more}" for more in (others, row.note) if more)])
 
 
 def summary(rows: Sequence[Row]) -> str:
