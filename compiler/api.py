@@ -57,6 +57,7 @@ def compile(
     threads: int | None = None,
     emulate: bool = False,
     tf32: bool = False,
+    weights: str | None = None,
 ) -> Program:
     """Compile `source` for inputs like the examples.
 
@@ -70,13 +71,15 @@ def compile(
     threads: how many a call uses; by default, as many as this process may run.
     emulate: run a GPU target's kernels on the host, slowly and with checks, for testing.
     tf32: let a GPU's matrix units round the operands of float32 products to 10 bits of fraction.
+    weights: "q8_0", "q4_0", "bf16" or "f32" rounds the constant matrices of products to that
+        format. Unless `strict`, what multiplies them may be rounded too, to 8 bits or bfloat16.
     """
     find_targets(target)
     threads = checked_threads(threads)
+    options = pipeline.Options(target, strict, tf32, weights=weights)
     with progress.shown():
         model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)
         with mlir_context():
-            options = pipeline.Options(target, strict, tf32)
             return pipeline.build_program(model, options, threads, emulate)
 
 

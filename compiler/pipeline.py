@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tensorc.dialects import model as models
-from tensorc.dialects import progress, traversal
+from tensorc.dialects import progress, traversal, types
 from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.dialects.interpreter import Interpreter
-from tensorc.dialects.types import Array
+from tensorc.dialects.types import I8, U8, Array, DType
 from tensorc.dialects.verifier import verify
 from tensorc.lowering import buffers, host, linalg, llvm, toolchain
 from tensorc.lowering.gpu.device import device_module
@@ -25,6 +25,7 @@ from tensorc.passes import (
     borders,
     checks,
     cleanup,
+    compression,
     evolution,
     expansion,
     fusion,
@@ -55,6 +56,13 @@ class Options:
     """Let a GPU's matrix units round the operands of float32 products."""
     tile: tuple[int, ...] | None = None
     """See `GpuTarget.tile`."""
+    weights: str | None = None
+    """The format that the constant matrices of products are rounded to."""
+
+    def __post_init__(self) -> None:
+        if self.weights is not None and self.weights not in compression.WEIGHT_FORMATS:
+            formats = ", ".join(compression.WEIGHT_FORMATS)
+            raise CompileError(f"weights must be one of {formats}, got {self.weights!r}")
 
     @property
     def machine(self) -> Target:
@@ -91,13 +99,28 @@ def _on_module(name: str, summary: str, run: Callable[[ir.Module], str | None]) 
 
 
 def _narrow_products(module: ir.Module, options: Options) -> None:
-    if options.is_gpu:
-        for function in models.entry_points(module):
-            narrowing.narrow_products(function)
+    for function in models.entry_points(module):
+        narrowing.narrow_products(function, lambda half: _multiplies(options.machine, half))
+
+
+def _multiplies(target: Target, half: DType) -> bool:
+    return isinstance(target, GpuTarget) or target.depth_group(half, half) > 1
+
+
+def _compress_weights(module: ir.Module, options: Options) -> None:
+    target = options.machine
+    if isinstance(target, GpuTarget):
+        run, exact_bits = target.vector_bytes, 0
+    else:
+        exact_bits = 0 if options.strict else target.exact_bits
+        run = 4 if exact_bits else 1
+    rounds = options.weights == "bf16" and not options.strict and _multiplies(target, types.BF16)
+    machine = compression.Machine(target.panel_width(types.F32), run, exact_bits, rounds)
+    compression.compress_weights(module, machine, options.weights)
 
 
 def _use_integer_products(module: ir.Module, options: Options) -> None:
-    clipping_pays = options.machine.byte_group(True) > options.machine.byte_group(False)
+    clipping_pays = options.machine.depth_group(U8, I8, True) > options.machine.depth_group(U8, I8)
     for function in models.entry_points(module):
         quantized.use_integer_products(function, options.strict, clipping_pays)
 
@@ -149,7 +172,8 @@ _PASSES = [
     _on_entry_points("tc-find-attention", "fuse written-out attention", attention.find_attention),
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
-    Pass("tc-narrow-products", "on a GPU, multiply widened halves as halves", _narrow_products),
+    Pass("tc-compress-weights", "keep or make weights block-quantised", _compress_weights),
+    Pass("tc-narrow-products", "read widened halves as halves", _narrow_products),
     Pass("tc-winograd", "on a CPU, convolve with half the products", _use_winograd),
     Pass("tc-integer-products", "multiply 8-bit integers as they are", _use_integer_products),
     _on_module("tc-fold-weights", "derive weights at compile time", weights.fold_weights),
@@ -157,7 +181,7 @@ _PASSES = [
         "tc-pack-weights",
         "lay contractions' weights out in panels",
         lambda module, options: packing.pack_weights(
-            module, options.machine.panel_width, options.machine.byte_group
+            module, options.machine.panel_width, options.machine.depth_group
         ),
     ),
     Pass("tc-fill-borders", "on a CPU, write only the borders of large pads", _fill_borders),
@@ -208,6 +232,7 @@ STAGES = [
         "kernels",
         (
             "tc-integer-products",
+            "tc-compress-weights",
             "tc-narrow-products",
             "tc-winograd",
             "tc-fold-weights",

@@ -73,12 +73,18 @@ class Interpreter:
     ) -> list[Any]:
         values.update(zip(block.arguments, arguments, strict=True))
         *ops, last = traversal.operations(block)
+        # A recipe's tensors are large, so each is dropped after its last use.
+        is_flat = block.owner.operation.name == "func.func" and not any(op.regions for op in ops)
+        last_users = {x: op for op in (*ops, last) for x in op.operands} if is_flat else {}
         for op in ops:
             try:
                 results = self.execute(op, [values[x] for x in op.operands], values)
             except InvalidOp as problem:
                 raise InputError(f"{describe_location(op.location)}: {problem}") from None
             values.update(zip(op.results, results, strict=True))
+            for operand in set(op.operands):
+                if last_users.get(operand) is op:
+                    del values[operand]
         return [values[operand] for operand in last.operands]
 
     def execute(

@@ -14,6 +14,7 @@ from tensorc.dialects.builder import Builder
 from tensorc.dialects.nodes import dense_attribute
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.ops.contractions import SCORES
+from tensorc.dialects.ops.quantized import CODE_BITS
 from tensorc.dialects.structured import Linalg
 
 
@@ -26,8 +27,9 @@ def lower_to_linalg(module: ir.Module) -> None:
             op = pending.pop()
             with ir.InsertionPoint(op), op.location, b.recording() as expansion:
                 lowered = _lower(b, op)
-                if SCORES in op.attributes:
-                    lowered.owner.attributes[SCORES] = op.attributes[SCORES]
+                for mark in (SCORES, CODE_BITS):
+                    if mark in op.attributes:
+                        lowered.owner.attributes[mark] = op.attributes[mark]
                 if lowered.type != op.result.type:
                     lowered = tensor.cast(op.result.type, lowered)
             op.result.replace_all_uses_with(lowered)

@@ -1,12 +1,12 @@
 """Descriptions of the machines that code is generated for. Schedules are computed from these."""
 
 import platform
-from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from tensorc.dialects import types
 from tensorc.dialects.diagnostics import CompileError
-from tensorc.dialects.types import DType
+from tensorc.dialects.types import I8, U8, DType
 from tensorc.runtime import machine
 from tensorc.runtime.manifest import Variant
 
@@ -18,7 +18,7 @@ class CpuTarget:
     architecture: str
     """clang's `-march`."""
     features: tuple[str, ...]
-    """What `architecture` lets clang use, under Linux's names."""
+    """What clang may use, under Linux's names."""
     vector_bytes: int
     register_tile: tuple[int, int]
     """A contraction's accumulators: rows, and vectors in each row."""
@@ -26,6 +26,12 @@ class CpuTarget:
     """LLVM's name for an instruction that multiplies int16s and adds neighbours, as int32s."""
     byte_pair_product: str | None = None
     """The same for uint8s by int8s, as int16s. It saturates unless the int8s are small."""
+    byte_dot: str | None = None
+    """The same for four uint8s by int8s, added to an int32. It is exact."""
+    bfloat16_dot: str | None = None
+    """The same for two bfloat16s, added to a float32."""
+    extensions: tuple[str, ...] = ()
+    """clang's flags for the features beyond `architecture`."""
     converts_halves: bool = True
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
@@ -46,11 +52,23 @@ class CpuTarget:
     def panel_width(self, dtype: DType) -> int:
         return self.register_tile[1] * self.lanes(dtype)
 
-    def byte_group(self, is_clipped: bool) -> int:
-        """How many steps of an 8-bit product's depth one lane takes at once."""
-        if is_clipped and self.byte_pair_product is not None:
+    def depth_group(self, left: DType, right: DType, is_clipped: bool = False) -> int:
+        """How many steps of a product's depth one lane takes at once, given its operands."""
+        if (left, right) == (U8, I8) and self.exact_bits >= 8 - is_clipped:
             return 4
-        return 1 if self.pair_product is None else 2
+        if {left, right} <= {U8, I8}:
+            return 1 if self.pair_product is None else 2
+        return 2 if self.bfloat16_dot and left == right and types.is_bfloat16(left) else 1
+
+    @property
+    def exact_bits(self) -> int:
+        """The widest unsigned numbers of which four are multiplied by int8s at once; or 0."""
+        return 8 if self.byte_dot else 7 if self.byte_pair_product else 0
+
+    @property
+    def blocked_rows(self) -> int:
+        """Of a tile that has an integer and a float total for each element."""
+        return self.register_tile[0] // 2
 
 
 @dataclass(frozen=True)
@@ -100,7 +118,7 @@ class GpuTarget:
         """Panels of one column put a weight's depth last, as matrix units and dot products want."""
         return 1
 
-    def byte_group(self, is_clipped: bool) -> int:
+    def depth_group(self, left: DType, right: DType, is_clipped: bool = False) -> int:
         return 1
 
 
@@ -113,12 +131,38 @@ _SSE2_PAIRS = "llvm.x86.sse2.pmadd.wd"
 _V3_PAIRS = ("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw")
 _V4_PAIRS = ("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512")
 
-# Fastest first. Targets whose tiles are equally wide share their packed weights in an artifact.
+_AVX2 = CpuTarget("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, (6, 2), *_V3_PAIRS)
+_AVX512 = CpuTarget("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, (12, 2), *_V4_PAIRS)
+
+
+def _extended(base: CpuTarget, name: str, feature: str, **instructions: Any) -> CpuTarget:
+    features = (*base.features, feature)
+    flags = (*base.extensions, f"-m{feature.replace('_', '')}")
+    return replace(base, name=name, features=features, extensions=flags, **instructions)
+
+
+_AVX2_VNNI = _extended(
+    _AVX2, "cpu:x86-64-v3-vnni", "avx_vnni", byte_dot="llvm.x86.avx512.vpdpbusd.256"
+)
+_AVX512_VNNI = _extended(
+    _AVX512, "cpu:x86-64-v4-vnni", "avx512_vnni", byte_dot="llvm.x86.avx512.vpdpbusd.512"
+)
+_AVX512_BF16 = _extended(
+    _AVX512_VNNI,
+    "cpu:x86-64-v4-bf16",
+    "avx512_bf16",
+    bfloat16_dot="llvm.x86.avx512bf16.dpbf16ps.512",
+)
+
+# Fastest first. Targets whose tiles are equally wide share their packed float32 weights.
 CPU_TARGETS = {
     target.name: target
     for target in (
-        CpuTarget("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, (12, 2), *_V4_PAIRS),
-        CpuTarget("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, (6, 2), *_V3_PAIRS),
+        _AVX512_BF16,
+        _AVX512_VNNI,
+        _AVX512,
+        _AVX2_VNNI,
+        _AVX2,
         CpuTarget(
             "cpu:x86-64", "x86_64", "x86-64", (), 16, (2, 4), _SSE2_PAIRS, converts_halves=False
         ),

@@ -69,7 +69,7 @@ def _flags(target: Target) -> list[str]:
     as_written = ["-fno-vectorize", "-fno-slp-vectorize"]
     if isinstance(target, CpuTarget):
         machine = [f"--target={target.machine}-linux-gnu", f"-march={target.architecture}"]
-        return [*machine, "-O2", "-fPIC", *as_written]
+        return [*machine, *target.extensions, "-O2", "-fPIC", *as_written]
     if target.is_nvidia:
         machine = ["--target=nvptx64-nvidia-cuda", f"-march={target.chip}", "--cuda-feature=+ptx80"]
     else:

@@ -4,8 +4,8 @@ Before:  tc.contract %x, %w                       // %w: [K, N]
 After:   tc.contract %x, (views of %packed)       // %packed: [N / width, K, width], a recipe
 
 The views restore the old shape, so the op means the same. They fuse into the kernel, where the back
-end finds that a panel of `width` columns is already contiguous and need not be copied. The
-panels of an 8-bit product are [K / group, width * group], with a column's group of steps together.
+end finds that a panel of `width` columns is already contiguous and need not be copied. Where a
+lane takes a group of steps at once, a panel is [K / group, width * group].
 """
 
 from collections.abc import Callable
@@ -18,9 +18,9 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops.contractions import CLIPPED, CONVOLUTIONS, WIDENING, parse_equation
-from tensorc.dialects.types import I32, DType
+from tensorc.dialects.types import DType, is_float
 from tensorc.passes.cleanup import eliminate_dead_code
-from tensorc.passes.weights import Recipes, known_values
+from tensorc.passes.weights import Recipes, stored_source
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,34 @@ class _Layout:
     depth_rank: int
 
 
+_Copies = dict[str, tuple[dict[str, object], _Layout]]
+"""For a weight's name: the attributes of its packed copy, and the layout."""
+
+
 def pack_weights(
-    module: ir.Module, panel_width: Callable[[DType], int], byte_group: Callable[[bool], int]
+    module: ir.Module,
+    panel_width: Callable[[DType], int],
+    depth_group: Callable[[DType, DType, bool], int],
 ) -> None:
-    recipes = Recipes(module)
-    for function in model.entry_points(module):
-        b = Builder()
-        known = known_values(function)
+    recipes, functions, b = Recipes(module), model.entry_points(module), Builder()
+    copies: _Copies = {}
+    for function in functions:
         for op in list(traversal.walk(function)):
             if op.name not in (*WIDENING, *WIDENING.values(), *CLIPPED.values()):
                 continue
             position, order, batch = _column_operand(b, b.node(op))
-            operand = op.operands[position]
-            if not order or operand not in known or not _is_stored_once(b, operand):
+            operand, other = op.operands[position], op.operands[1 - position]
+            source = stored_source(b, operand)
+            if not order or source is None or _PACKED in source.op.attributes:
                 continue
-            width = panel_width(b.dtype(op.result))
-            is_bytewise = b.dtype(op.result) == I32 != b.dtype(operand)
-            group = byte_group(op.name in CLIPPED.values() and position == 1) if is_bytewise else 1
+            width, dtype = panel_width(b.dtype(op.result)), b.dtype(operand)
+            group = depth_group(b.dtype(other), dtype, op.name in CLIPPED.values())
+            if is_float(dtype):
+                # A float's padding would meet its neighbour, and 0 * inf is not 0.
+                is_whole = len(order) > 1 + batch and b.shape(operand)[order[-2]] % group == 0
+                group = group if is_whole else 1
+            elif b.dtype(op.result) == dtype:
+                group = 1
             layout = _Layout(order, width, group, len(order) - 1 - batch)
             if op.name in CONVOLUTIONS and _is_depthwise(b.shape(operand)):
                 with ir.InsertionPoint(op), op.location:
@@ -58,7 +69,10 @@ def pack_weights(
                 with ir.InsertionPoint(op), op.location:
                     packed = _pack(b, recipes, operand, layout)
                     op.operands[position] = _unpack(b, packed, b.shape(operand), layout)
-                _share_with_gathers(b, operand, packed, layout)
+                _note_copy(b, operand, packed, layout, copies)
+    for function in functions:
+        _share_with_gathers(b, function, copies)
+    for function in functions:
         eliminate_dead_code(function)
 
 
@@ -86,14 +100,6 @@ def _column_operand(b: Builder, node: Node) -> tuple[int, list[int], int]:
 def _is_depthwise(filters: Shape) -> bool:
     """Its vectors run across the groups, so its filters are best as the op has them."""
     return filters[-2] != 1 and filters[-1] in (1, 2, 3)
-
-
-def _is_stored_once(b: Builder, value: Value) -> bool:
-    """False for a broadcast, which packing would write out in full, and for packed weights."""
-    while view := b.producer(value, "tc.reshape", "tc.transpose", "tc.slice", "tc.flip"):
-        value = view.inputs[0]
-    source = b.producer(value, "tc.weight", "tc.constant")
-    return source is not None and _PACKED not in source.op.attributes
 
 
 _PACKED = "tc.packed"
@@ -152,13 +158,20 @@ def _unpack(b: Builder, packed: Value, shape: Shape, layout: _Layout) -> Value:
     return b.transpose(unpadded, [order.index(axis) for axis in range(len(order))])
 
 
-def _share_with_gathers(b: Builder, operand: Value, packed: Value, layout: _Layout) -> None:
-    """An embedding that is tied to an output layer reads the packed copy, and is stored once."""
+def _note_copy(b: Builder, operand: Value, packed: Value, layout: _Layout, copies: _Copies) -> None:
     if transpose := b.producer(operand, "tc.transpose"):
         order = [transpose["order"][axis] for axis in layout.order]
         operand, layout = transpose.inputs[0], replace(layout, order=order)
-    for user in traversal.users(operand):
-        if user.name == "tc.gather" and user.operands[0] == operand:
-            with ir.InsertionPoint(user), user.location:
-                here = traversal.clone(packed.owner.operation, {}).result
-                user.operands[0] = _unpack(b, here, b.shape(operand), layout)
+    if weight := b.producer(operand, "tc.weight"):
+        copies[weight["name"]] = b.node(packed.owner.operation).params, layout
+
+
+def _share_with_gathers(b: Builder, function: ir.Operation, copies: _Copies) -> None:
+    """An embedding that is tied to an output layer reads the packed copy, and is stored once."""
+    for op in list(traversal.walk(function)):
+        table = b.producer(op.operands[0], "tc.weight") if op.name == "tc.gather" else None
+        if table is not None and table["name"] in copies:
+            attributes, layout = copies[table["name"]]
+            with ir.InsertionPoint(op), op.location:
+                packed = b.create("tc.weight", [], **attributes)
+                op.operands[0] = _unpack(b, packed, b.shape(table.result), layout)

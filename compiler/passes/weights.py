@@ -14,6 +14,7 @@ from mlir import ir
 
 from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Kind
 from tensorc.passes.cleanup import eliminate_dead_code
@@ -66,6 +67,15 @@ def known_values(function: ir.Operation) -> set[Value]:
             if record.kind is Kind.VIEW or work <= max(FOLDING_CAP, sources):
                 stored[op.result] = min(sources, size)
     return set(stored)
+
+
+def stored_source(b: Builder, value: Value) -> Node | None:
+    """The weight or constant of which `value` is a view that repeats nothing."""
+    while view := b.producer(value, "tc.reshape", "tc.transpose", "tc.slice", "tc.flip"):
+        if len(view.op.operands) > 1:
+            return None
+        value = view.inputs[0]
+    return b.producer(value, "tc.weight", "tc.constant")
 
 
 def _element_count(value: Value) -> int:

@@ -27,7 +27,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="chooses amon
 
 X, IDS = normal(100, 48), np.arange(100) % 7
 W, TABLE, SMALL = normal(48, 64), normal(7, 64), normal(64)
-EVERY_CPU = "cpu:x86-64,cpu:aarch64, cpu:x86-64-v4,cpu:x86-64-v3"
+EVERY_CPU = ", ".join(sorted(CPU_TARGETS))
 
 
 def layers(x, ids):

@@ -303,9 +303,10 @@ def test_a_tile_stays_in_registers(target, is_clipped):
 
     with mlir_context():
         text = pipeline.assembly(build_model(body, x).module, pipeline.Options(target))
-    assert ("pmaddubsw" in text) == (is_clipped and CPU_TARGETS[target].byte_group(True) == 4)
+    assert ("pmaddubsw" in text) == (is_clipped and CPU_TARGETS[target].exact_bits == 7)
+    assert ("vpdpbusd" in text) == (CPU_TARGETS[target].exact_bits == 8)
     blocks = re.split(r"\n\.LBB|\n\s+(?:j\w+|b\.\w+|cbn?z)\s", text)
-    counts = [len(re.findall(r"pmaddwd|smlal", block)) for block in blocks]
+    counts = [len(re.findall(r"pmaddwd|smlal|vpdpbusd", block)) for block in blocks]
     rows, vectors = CPU_TARGETS[target].register_tile
     assert max(counts) >= (rows - is_clipped) * vectors
     assert not re.search("Spill|Reload", blocks[np.argmax(counts)])

@@ -6,6 +6,7 @@ from tensorc.dialects.ops import (
     elementwise,
     irregular,
     movement,
+    quantized,
     reductions,
     sources,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "elementwise",
     "irregular",
     "movement",
+    "quantized",
     "reductions",
     "sources",
 ]

@@ -15,7 +15,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.reductions import lower_fold, window_counts, windows
 from tensorc.dialects.records import OPS, Kind, Needs, OpDef, Param, define
 from tensorc.dialects.structured import Linalg, loop
-from tensorc.dialects.types import BOOL, I8, I32, U8, Array, TensorType
+from tensorc.dialects.types import BOOL, F32, I8, I32, U8, Array, TensorType
 
 if TYPE_CHECKING:
     from tensorc.dialects.builder import Builder
@@ -142,8 +142,9 @@ WIDENING = {"tc.contract": "tc.widening_contract", "tc.conv": "tc.widening_conv"
 def _define_widening(plain: OpDef) -> None:
     def infer(needs: Needs, x: TensorType, y: TensorType, **params: object) -> TensorType:
         wide = I32 if {x.dtype, y.dtype} <= {I8, U8} else types.accumulator(x.dtype)
-        fits = wide != x.dtype and (wide == I32 or x.dtype == y.dtype)
-        wanted = "two float16, two bfloat16 or two 8-bit integer operands"
+        narrow = {x.dtype, y.dtype} - {F32}
+        fits = {x.dtype, y.dtype} <= {I8, U8} or (len(narrow) == 1 and types.is_half(*narrow))
+        wanted = "a half and its like or a float32, or two 8-bit integer operands"
         needs.that(fits, f"a widening product takes {wanted}, got {x} and {y}")
         result = plain.infer(needs, TensorType(x.shape, wide), TensorType(y.shape, wide), **params)
         assert isinstance(result, TensorType)
@@ -155,8 +156,8 @@ def _define_widening(plain: OpDef) -> None:
         return plain.reference(x, y, **params)
 
     summary = (
-        f"`{plain.name}` of float16 or bfloat16, with the float32 sums as its result; or of any "
-        "mix of int8 and uint8, with int32 sums."
+        f"`{plain.name}` of float16 or bfloat16, by the same or by float32, with the float32 sums "
+        "as its result; or of any mix of int8 and uint8, with int32 sums."
     )
     changes = {"summary": summary, "infer": infer, "reference": reference}
     define(**vars(plain) | {"name": WIDENING[plain.name], **changes})

@@ -3,7 +3,17 @@
 from mlir import ir
 
 from tensorc.dialects.diagnostics import blaming
-from tensorc.lowering.cpu import attention, columns, contraction, maps, rows, scans, scatters, sorts
+from tensorc.lowering.cpu import (
+    attention,
+    blocks,
+    columns,
+    contraction,
+    maps,
+    rows,
+    scans,
+    scatters,
+    sorts,
+)
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import Launcher
 from tensorc.lowering.targets import CpuTarget
@@ -13,6 +23,7 @@ _SPECIALISED = (
     scatters.generate,
     sorts.generate,
     attention.generate,
+    blocks.generate,
     contraction.generate,
     rows.generate,
     columns.generate,

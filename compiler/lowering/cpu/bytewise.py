@@ -1,23 +1,25 @@
-"""What differs in a product of 8-bit integers with int32 sums.
+"""What differs in a product whose lanes take a group of steps: of 8-bit integers, or bfloat16s.
 
 Panels of the right side stay 8-bit, and the left side is copied as int16. Where the target has a
 multiply-add of pairs, one lane takes a group of two steps of the depth, which lie side by side in a
 panel: [depth / 2, width, 2]. Both sides are widened to 16 bits first, so no sum saturates.
 
-A product of uint8s by clipped int8s needs no widening on a target that adds pairs of those within
-int16. Its groups have four steps.
+A product of uint8s by int8s needs no widening on a target with a dot product of those, or, if the
+int8s are clipped, on one that adds their pairs within int16. Its groups have four steps. Bfloat16s
+go in pairs where the target has their dot product and the right side is a packed weight.
 
 A block of the depth that begins or ends inside a group takes all of it, with zeros on the left.
 """
 
 from mlir import ir
-from mlir.dialects import llvm, vector
+from mlir.dialects import vector
 
 from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.ops.contractions import CLIP_LIMIT
 from tensorc.lowering import elements
+from tensorc.lowering.cpu import dots
 from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.emitting import Pointer
@@ -59,41 +61,30 @@ def copy_panel(
 def load_right(product: Product, line: Pointer, lanes: int) -> list[Num]:
     """One group of a panel, as wide as the left side, in a vector for each `lanes` columns."""
     widening = "arith.extsi" if product.panel_dtype.kind == "i" else "arith.extui"
-    count, byte, element = lanes * product.group, integer(8), _left_type(product)
+    count, byte = lanes * product.group, elements.memory_type(product.panel_dtype)
     starts = range(0, product.width * product.group, count)
     parts = [line.offset(start, byte).load(byte, count) for start in starts]
     if product.is_clipped:
         parts = [
             x.apply("arith.maxsi", -CLIP_LIMIT).apply("arith.minsi", CLIP_LIMIT) for x in parts
         ]
-    return [part.convert(widening, element) for part in parts]
+    return [part.convert(widening, _left_type(product)) for part in parts]
 
 
 def load_left(product: Product, place: Pointer, lanes: int) -> Num:
     """One group of a row, repeated for `lanes` columns."""
-    element = _left_type(product)
-    # One integer is broadcast straight from memory. Rows read in place may start at any byte.
-    word = integer(element.width * product.group)
-    repeated = num.emit("llvm.bitcast", word, place.load(element, product.group)).spread(lanes)
-    return num.emit("vector.bitcast", num.shaped(element, lanes * product.group), repeated)
+    return dots.repeated(place.load(_left_type(product), product.group), lanes)
 
 
 def multiply_add(target: CpuTarget, left: Num, right: Num, total: Num) -> Num:
+    if total.is_float:
+        return dots.add_bfloats(target, total, left, right)
     if target.pair_product is None:
         left, right = (x.convert("arith.extsi", total.element) for x in (left, right))
         return left.multiply_add(right, total)
-    if left.bits == 8 and target.byte_pair_product is not None:
-        left = _add_pairs(target.byte_pair_product, left, right)
-        right = left.like(1)
-    return total + _add_pairs(target.pair_product, left, right)
-
-
-def _add_pairs(instruction: str, left: Num, right: Num) -> Num:
-    """The products, twice as wide, with neighbours added."""
-    sums = num.shaped(integer(2 * left.bits), (left.lanes or 0) // 2)
-    name = ir.StringAttr.get(instruction)
-    return Num(llvm.call_intrinsic(sums, name, [left.value, right.value], [], []))
+    add = dots.add_bytes if left.bits == 8 else dots.add_words
+    return add(target, total, left, right)
 
 
 def _left_type(product: Product) -> ir.Type:
-    return elements.register_type(product.left_dtype)
+    return elements.memory_type(product.left_dtype)

@@ -91,8 +91,9 @@ def _find_product(kernel: CpuKernel) -> Product | None:
         return None
     product = Product(kernel, *found)
     is_narrow = dims.is_nonnegative(MIN_COLUMNS - 1 - product.columns)
-    # Copying a panel does not pay for a single row.
-    return None if is_narrow or (product.rows == 1 and not product.is_prepacked) else product
+    # Copying a panel does not pay for a single row, unless that is what decodes it.
+    is_copied_in_vain = product.rows == 1 and not product.is_prepacked and product.is_right_stored
+    return None if is_narrow or is_copied_in_vain else product
 
 
 def choose_schedule(product: Product, kernel: CpuKernel) -> Schedule:

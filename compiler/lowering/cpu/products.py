@@ -11,7 +11,7 @@ from mlir import ir
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import CLIP_LIMIT
-from tensorc.dialects.types import I8, I16, I32, U8, DType
+from tensorc.dialects.types import F32, I8, I16, I32, U8, DType
 from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.folds import Fold
@@ -19,6 +19,11 @@ from tensorc.lowering.kernels.frame import Span
 from tensorc.lowering.kernels.kernel import estimate
 from tensorc.lowering.kernels.nests import share_of
 from tensorc.lowering.kernels.products import ProductLoops, Side
+
+LONGEST_STREAMED_DEPTH = 2048
+"""With one tile of rows, no panel is read twice, and a block only keeps a sum's error small."""
+STREAMING_ROWS = 8
+"""Reading weights from memory takes as long as multiplying them by about so many rows."""
 
 
 def even_block(total: Dim, most: int, multiple: int = 1) -> int:
@@ -39,26 +44,26 @@ def _depth_block(length: Dim, longest: int) -> int:
     return block
 
 
-class _Byte(NamedTuple):
-    """The 8-bit integer that a factor is widened from."""
+class Narrow(NamedTuple):
+    """The 8-bit integer or the half that a factor is widened from."""
 
     source: ir.Value
     dtype: DType
-    is_clipped: bool
+    is_clipped: bool = False
 
     @staticmethod
-    def of(factor: ir.Value) -> "_Byte | None":
+    def of(factor: ir.Value) -> "Narrow | None":
+        if (half := _operand_of(factor, "arith.extf")) and half.type.width == 16:
+            return Narrow(half, types.dtype_of(half.type))
         signed, unsigned = (_operand_of(factor, f"arith.ext{sign}i") for sign in "su")
         narrow = signed or unsigned
         if narrow is None or narrow.type.width != 8:
             return None
         if unsigned:
-            return _Byte(
-                _operand_of(narrow, "builtin.unrealized_conversion_cast") or narrow, U8, False
-            )
+            return Narrow(_operand_of(narrow, "builtin.unrealized_conversion_cast") or narrow, U8)
         raised = _operand_of(narrow, "arith.minsi", CLIP_LIMIT)
         unclipped = raised and _operand_of(raised, "arith.maxsi", -CLIP_LIMIT)
-        return _Byte(unclipped or narrow, I8, unclipped is not None)
+        return Narrow(unclipped or narrow, I8, unclipped is not None)
 
 
 def _operand_of(value: ir.Value, name: str, constant: int | None = None) -> ir.Value | None:
@@ -82,25 +87,24 @@ class Product(ProductLoops):
         self.tile_rows = kernel.target.register_tile[0]
         self.panels = dims.ceil_divide(self.columns, self.width)
 
-        self._bytes: dict[Side, _Byte] = {}
+        self._narrow: dict[Side, Narrow] = {}
         self.left_dtype = self.panel_dtype = self.dtype
-        self.group, self.is_clipped = 1, False
-        left_byte, right_byte = _Byte.of(left.factor), _Byte.of(right.factor)
-        if self.dtype == I32 and left_byte and right_byte:
-            self._bytes = {left: left_byte, right: right_byte}
-            self.panel_dtype, self.is_clipped = right_byte.dtype, right_byte.is_clipped
-            self.group = kernel.target.byte_group(self.is_clipped and left_byte.dtype == U8)
-            self.left_dtype = U8 if self.group == 4 else I16
-            # The ones with which int16s are added up take a register.
-            self.tile_rows -= self.group == 4
-        self.is_bytewise = bool(self._bytes)
-        self.panel_depth = dims.ceil_divide(self.depth, self.group) * self.group
-
+        self.group, self.is_clipped, self.is_bytewise = 1, False, False
         self._run_start = self._find_run()
         self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
+        self._choose_dtypes(Narrow.of(left.factor), Narrow.of(right.factor))
+        self._run_start = self._find_run()
+        self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
+        self.is_grouped = self.is_bytewise or self.group > 1
+        self.panel_depth = dims.ceil_divide(self.depth, self.group) * self.group
+        self.is_prepacked = self._has_packed_panels()
+
         # A block is some whole runs, or an even share of one.
         longest = kernel.target.l1_bytes * 3 // 4 // (self.width * self.left_dtype.itemsize)
-        self.block_steps = _depth_block(self.run_length, longest)
+        if self.is_prepacked and dims.is_nonnegative(self.tile_rows - self.rows):
+            longest = LONGEST_STREAMED_DEPTH
+        unit = 1 if self.is_bytewise else self.group
+        self.block_steps = _depth_block(self.run_length // unit, longest // unit) * unit
         is_whole_run = self.block_steps == self.run_length
         self.block_runs = even_block(self.runs, longest // self.block_steps if is_whole_run else 1)
         self.block_depth = self.block_runs * self.block_steps
@@ -114,20 +118,38 @@ class Product(ProductLoops):
         down, along = self._left_strides()
         # Each step would touch a cache line of its own, in few of the cache's sets.
         is_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
-        self.is_left_transposed = is_transposed and not self.is_bytewise
+        self.is_left_transposed = is_transposed and not self.is_grouped
         self.is_left_regular = along is not None and not is_transposed
         self.reads_left_in_place = self.is_left_regular and (
-            not self.is_bytewise or (along == 1 and self._has_whole_groups_of_bytes())
+            not self.is_grouped or (along == 1 and self._has_whole_groups())
         )
-        self.is_prepacked = self._has_packed_panels()
-        self.is_right_transposed = self._is_right_along_depth()
+        self.is_right_stored, self.is_right_transposed = self._find_right()
+
+    def _choose_dtypes(self, left: Narrow | None, right: Narrow | None) -> None:
+        target = self._kernel.target
+        if self.dtype == I32 and left and right:
+            self._narrow = {self.left: left, self.right: right}
+            self.panel_dtype, self.is_clipped = right.dtype, right.is_clipped
+            self.group = target.depth_group(left.dtype, right.dtype, right.is_clipped)
+            self.left_dtype, self.is_bytewise = U8 if self.group == 4 else I16, True
+            # The ones with which int16s are added up take a register.
+            self.tile_rows -= self.group == 4 and target.byte_dot is None
+        elif self.dtype == F32 and right and types.is_half(right.dtype):
+            # Halves stay so only in packed weights. Any others are widened as they are copied.
+            self._narrow = {self.right: right}
+            self.group = target.depth_group(left.dtype if left else F32, right.dtype)
+            if left and self.group > 1 and self._has_packed_panels():
+                self._narrow[self.left], self.left_dtype = left, left.dtype
+            else:
+                self.group = 1
+            if self._has_packed_panels():
+                self.panel_dtype = right.dtype
 
     @property
     def work(self) -> int:
         """A multiply-add in a tile costs about half of an operation in a map."""
-        return (
-            estimate(self.batch * self.rows * self.columns * (self.depth // self.group + 16)) // 2
-        )
+        rows = self.rows + STREAMING_ROWS * self.is_prepacked
+        return estimate(self.batch * rows * self.columns * (self.depth // self.group + 16)) // 2
 
     def block(self, number: Dim) -> tuple[Span, Span]:
         """The runs of a depth block, and its steps along each."""
@@ -156,16 +178,16 @@ class Product(ProductLoops):
         """Where a factor lies in memory, if it can be used just as it is stored."""
         generic = self.fold.generic
         operand = generic.operands[side.position]
-        factor, dtype, _ = self._bytes.get(side, (side.factor, self.dtype, False))
+        factor, dtype, _ = self._narrow.get(side, Narrow(side.factor, self.dtype))
         if not types.is_tensor(operand.type) or self._kernel.shapes.dtype(operand) != dtype:
             return None
         if factor != generic.body.arguments[side.position]:
             return None
         return self._kernel.locate(operand, generic.index(side.position, loops))
 
-    def _has_whole_groups_of_bytes(self) -> bool:
+    def _has_whole_groups(self) -> bool:
         is_whole = self.depth % self.group == 0 and self.block_steps % self.group == 0
-        return self.left_dtype == U8 and self.runs == 1 and is_whole
+        return self.left_dtype != I16 and self.runs == 1 and is_whole
 
     def _find_run(self) -> int:
         axes = [nests.Axes(shape) for shape in self.shapes]
@@ -179,15 +201,16 @@ class Product(ProductLoops):
         found = self.locate(self.left, self.loops(batch, row, 0, run, step))
         return (axes.stride(found[1], 1), axes.stride(found[1], 3)) if found else (None, None)
 
-    def _is_right_along_depth(self) -> bool:
+    def _find_right(self) -> tuple[bool, bool]:
+        """Whether it is in memory, and whether along the depth."""
         axes = nests.Axes((self.batch, self.columns, self.runs, self.run_length))
         batch, column, run, step = axes.index
         generic, position = self.fold.generic, self.right.position
         if not types.is_tensor(generic.operands[position].type):
-            return False
+            return True, False
         index = generic.index(position, self.loops(batch, 0, column, run, step))
         found = self._kernel.locate(generic.operands[position], index)
-        return found is not None and axes.stride(found[1], 3) == 1
+        return found is not None, found is not None and axes.stride(found[1], 3) == 1
 
     def _has_packed_panels(self) -> bool:
         axes = nests.Axes((self.batch, self.panels, self.runs, self.run_length, self.width))

@@ -71,7 +71,7 @@ def multiply(
         right_copy = frame.scratch(depth * product.width, product.panel_dtype)
 
     def over_depth_block(number: Dim) -> None:
-        kind = _ByteTiles if product.is_bytewise else _Tiles
+        kind = _GroupedTiles if product.is_grouped else _Tiles
         tiles = kind(reader, product, block, number, sums, panels)
         if left is not None:
             tiles.read_left_from(left, lambda run, step: run * product.run_length + step)
@@ -295,14 +295,15 @@ class _Tiles:
         self, first: Dim, height: int, right: Memory, zeros: list[Num], each_step: EachStep
     ) -> list[Num]:
         product, frame = self._product, self._frame
-        element, lanes = zeros[0].element, frame.target.lanes(product.dtype)
+        element, lanes = elements.memory_type(right.dtype), frame.target.lanes(product.dtype)
         columns = range(0, product.width, lanes)
 
         def add_outer_product(run: Dim, step: Dim, totals: list[Num]) -> list[Num]:
             if each_step is not None:
                 each_step(self._offset(run, step))
             line = frame.at(right, self._offset(run, step) * product.width).pointer
-            across = [line.offset(column, element).load(element, lanes) for column in columns]
+            stored = [line.offset(column, element).load(element, lanes) for column in columns]
+            across = [elements.from_memory(x, right.dtype, frame.target) for x in stored]
             results: list[Num] = []
             for row in range(height):
                 down = frame.load(*self._left(first, row, run, step)).spread(lanes)
@@ -331,7 +332,7 @@ class _Tiles:
             place.store(total)
 
 
-class _ByteTiles(_Tiles):
+class _GroupedTiles(_Tiles):
     """These go through the depth a group at a time, whatever its runs."""
 
     def _offset(self, run: Dim, step: Dim) -> Dim:
@@ -346,7 +347,7 @@ class _ByteTiles(_Tiles):
         def clear_group(depth: Dim) -> None:
             def clear_row(row: Dim) -> None:
                 place = frame.at(*self._left(row, 0, 0, depth - depth % product.group))
-                element = elements.register_type(product.left_dtype)
+                element = elements.memory_type(product.left_dtype)
                 place.pointer.store(num.constant(0, element, product.group))
 
             frame.loop(product.rows, clear_row, self._block.rows)

@@ -1,5 +1,5 @@
 // RUN: tc-opt %s --target cuda:sm_80 --tc-narrow-products | FileCheck %s
-// RUN: tc-opt %s --tc-narrow-products | FileCheck %s --check-prefix=CPU
+// RUN: tc-opt %s --target cpu:x86-64-v3 --tc-narrow-products | FileCheck %s --check-prefix=CPU
 
 // CPU-NOT: tc.widening
 
