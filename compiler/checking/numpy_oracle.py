@@ -24,8 +24,16 @@ class NumpyOracle(Oracle):
         self._function = function
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        with np.errstate(all="ignore"):
-            return self._function(*args, **kwargs), {}
+        states = self.call.model.state.values()
+        try:
+            for state in states:
+                state.owner.data = state.initial.copy()
+            with np.errstate(all="ignore"):
+                returned = self._function(*args, **kwargs)
+            return returned, {state.name: state.owner.data for state in states}
+        finally:
+            for state in states:
+                state.owner.data = state.initial
 
     def observer(self, taps: Taps) -> Observer:
         return functools.partial(_observe, taps)

@@ -257,6 +257,41 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     return b.reshape(product, batch + b.shape(product)[sum(size != 1 for size in batch) :])
 
 
+def repeat_each(b: Builder, x: Value, axis: int, count: Dim) -> Value:
+    if count == 1:
+        return x
+    shape = b.shape(x)
+    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    copies = b.broadcast(b.reshape(x, (*before, size, 1, *after)), (*before, size, count, *after))
+    return b.reshape(copies, (*before, size * count, *after))
+
+
+def attend(
+    b: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    causal: bool,
+    scale: float,
+    grouped: bool,
+) -> Value:
+    """PyTorch's scaled dot-product attention. A mask of another float type widens the result."""
+    operands, masks = [q, k, v], [] if mask is None else [mask]
+    if any(b.dtype(x) not in (types.BOOL, b.dtype(q)) for x in masks):
+        operands = [widen(b, x) for x in operands]
+        masks = [b.cast(x, b.dtype(operands[0])) for x in masks]
+    if grouped:
+        heads = b.shape(q)[-3]
+        operands[1:] = (
+            repeat_each(b, x, b.rank(x) - 3, heads // b.shape(x)[-3]) for x in operands[1:]
+        )
+    batch = broadcast_shapes(*(b.shape(x)[:-2] for x in operands))
+    operands = [b.broadcast(x, (*batch, *b.shape(x)[-2:])) for x in operands]
+    masks = [b.broadcast(x, (*batch, b.shape(q)[-2], b.shape(k)[-2])) for x in masks]
+    return b.create("tc.attention", [*operands, *masks], scale=scale, causal=causal)
+
+
 def convolve(
     b: Builder,
     x: Value,

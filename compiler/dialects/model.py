@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -53,6 +54,9 @@ class State:
 
     name: str
     initial: Array
+    """Over the memory of the source's own tensor, by which entry points share it."""
+    owner: Any = None
+    """For a source that runs on NumPy: the object that has the tensor as its `data`."""
 
 
 class Model:
@@ -63,10 +67,16 @@ class Model:
         self.weights: dict[str, Array] = {}
         self.attachments: dict[str, bytes] = {}
         """Files for the artifact to carry, such as a tokenizer."""
+        self.state: dict[str, State] = {}
+        self.constants: list[Array] = []
+        """The source's arrays that were read once, while tracing, and so cannot be state."""
 
     def tensor(self, b: Builder, array: Array, name: str = "constant") -> ir.Value:
         """`array` as a constant if it is small, else as a weight."""
-        return b.constant(array) if array.size <= INLINE_LIMIT else self.weight(b, array, name)
+        if array.size > INLINE_LIMIT:
+            return self.weight(b, array, name)
+        self.constants.append(array)
+        return b.constant(array)
 
     def weight(self, b: Builder, array: Array, name: str) -> ir.Value:
         """`array` as a weight. It is not copied, so it must not change until it is compiled."""
@@ -101,7 +111,7 @@ class Model:
                 attributes[-1][DIM_NAMES] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, names)))
         for kept in state:
             argument_types.append(mlir_type(TensorType(kept.initial.shape, kept.initial.dtype)))
-            attributes.append(self._state_attributes(kept))
+            attributes.append(self.declare(kept))
         with ir.InsertionPoint(self.module.body):
             function = traversal.create_function(name, argument_types, attributes)
         with ir.InsertionPoint(traversal.body(function)):
@@ -109,16 +119,17 @@ class Model:
         traversal.finish_function(function, results)
         set_signature(function, signature)
         if state:
-            marks: list[dict[str, ir.Attribute]] = [{}] * (len(results) - len(state))
-            marks += [{STATE: ir.StringAttr.get(kept.name)} for kept in state]
-            function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
+            mark_results(function, [kept.name for kept in state])
 
-    def _state_attributes(self, state: State) -> dict[str, ir.Attribute]:
-        texts = {ARGUMENT_NAME: state.name, STATE: state.name}
+    def declare(self, state: State) -> dict[str, ir.Attribute]:
+        """The attributes of an argument that reads `state`."""
+        texts, initial = {ARGUMENT_NAME: state.name, STATE: state.name}, f"initial:{state.name}"
         # By its bits, since -0.0 is not how state starts.
-        if state.initial.view(f"u{state.initial.itemsize}").any():
-            texts[INITIAL] = f"initial:{state.name}"
-            self.weights[texts[INITIAL]] = state.initial
+        if state.name not in self.state and state.initial.view(f"u{state.initial.itemsize}").any():
+            self.weights[initial] = state.initial
+        self.state[state.name] = state
+        if initial in self.weights:
+            texts[INITIAL] = initial
         return {key: ir.StringAttr.get(text) for key, text in texts.items()}
 
     def __str__(self) -> str:
@@ -195,6 +206,13 @@ def result_states(function: ir.Operation) -> list[str | None]:
     count = len(function.attributes["function_type"].value.results)
     found = function.attributes.get("res_attrs") or [{}] * count
     return [attributes[STATE].value if STATE in attributes else None for attributes in found]
+
+
+def mark_results(function: ir.Operation, states: Sequence[str | None]) -> None:
+    """Name the state that each of the last results replaces."""
+    names = [None] * (len(function.attributes["function_type"].value.results) - len(states))
+    marks = [{} if x is None else {STATE: ir.StringAttr.get(x)} for x in (*names, *states)]
+    function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
 
 
 def set_signature(function: ir.Operation, signature: Signature) -> None:

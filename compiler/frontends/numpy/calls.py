@@ -85,6 +85,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.func, *function.args, *args, **(function.keywords | kwargs))
     if isinstance(function, MethodType) and frames.is_users_function(function.__func__):
         return call(function.__func__, function.__self__, *args, **kwargs)
+    if _is_our_method(function):
+        return function(*args, **kwargs)
     if isinstance(function, np.ufunc):
         ufuncs.register_special(function)
     if isinstance(function, np.ufunc) or dispatch.handler_of(function):
@@ -98,6 +100,13 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         call(instance.__init__, *args, **kwargs)
         return instance
     return _call_foreign(function, args, kwargs)
+
+
+def _is_our_method(function: Any) -> bool:
+    """Also one that a class of the user's inherits, as from `nn.Module`."""
+    method = function.__func__ if isinstance(function, MethodType) else type(function).__call__
+    is_library = isinstance(method, FunctionType) and not frames.is_users_function(method)
+    return is_library and method.__module__.startswith("tensorc.")
 
 
 def _call_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

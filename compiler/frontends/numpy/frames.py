@@ -29,6 +29,8 @@ _LIBRARIES = tuple(
         *getattr(importlib.util.find_spec("ml_dtypes"), "submodule_search_locations", ()),
     )
 )
+_MODELS = f"{Path(__file__).parents[2] / 'llm' / 'architectures'}{os.sep}"
+"""These are written as a user would write them, and errors and profiles point at their lines."""
 _STANDARD = (sysconfig.get_paths()["stdlib"] + os.sep, "<frozen ")
 
 
@@ -36,7 +38,7 @@ _STANDARD = (sysconfig.get_paths()["stdlib"] + os.sep, "<frozen ")
 def is_users(filename: str) -> bool:
     """Whether a file belongs to none of tensorc, NumPy and the standard library."""
     if filename.startswith(_LIBRARIES):
-        return False
+        return filename.startswith(_MODELS)
     return not filename.startswith(_STANDARD) or "-packages" in filename
 
 

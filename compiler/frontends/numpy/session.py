@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CellType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
@@ -24,6 +24,9 @@ from tensorc.dialects.model import Model
 from tensorc.frontends.numpy import frames
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import Contents, Place, Variable
+
+if TYPE_CHECKING:
+    from tensorc.frontends.numpy.holdings import Held
 
 _active: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
 
@@ -98,6 +101,10 @@ class Session:
         self.root = self.scope = Scope(None)
         self.clock = itertools.count(1)
         self.captured: dict[int, tuple[Any, Any]] = {}
+        self.met: dict[int, Any] = {}
+        """The modules whose tensors have their `names`."""
+        self.names: dict[Hashable, str] = {}
+        self.held: dict[Hashable, Held] = {}
         self.unsupported: dict[str, ir.Location] = {}
         self.changed_at: dict[Place, ir.Location] = {}
         self.example_sizes: dict[Any, int] = {}
@@ -124,6 +131,16 @@ class Session:
         finally:
             self.root.is_closed = True
             _active.reset(token)
+
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[None]:
+        """For values that exist before the call, whichever region is the first to use them."""
+        scope, self.scope = self.scope, self.root
+        try:
+            with ir.InsertionPoint(self.anchor):
+                yield
+        finally:
+            self.scope = scope
 
     @contextlib.contextmanager
     def region(self, places: Iterable[Place] = ()) -> Iterator[Scope]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, traversal, types
+from tensorc.dialects import dims, persistence, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import LocatedError, describe_location
-from tensorc.dialects.model import Model
+from tensorc.dialects.model import Model, State, entry_points, mark_results
 from tensorc.frontends.examples import Examples, Leaf, Request
-from tensorc.frontends.numpy import calls, frames, obstacles, operands, structures
+from tensorc.frontends.numpy import calls, frames, holdings, obstacles, operands, structures
 from tensorc.frontends.numpy.frames import Site
 from tensorc.frontends.numpy.places import Contents
 from tensorc.frontends.numpy.session import NeedsPython, Session
@@ -42,14 +42,22 @@ class _Trace:
     ) -> None:
         self._function, self._examples, self._unrolled = function, examples, unrolled
         self._model = Model()
+        self._state: list[State] = []
 
     def run(self) -> Model:
         with self._definition():
             self._model.define(self._examples.arguments, self._body)
+        if self._state:
+            [function] = entry_points(self._model.module)
+            persistence.read_as_state(self._model, function, {x.name: x for x in self._state})
+            mark_results(function, [state.name for state in self._state])
+            for state in self._state:
+                self._model.weights.pop(state.name, None)
         return self._model
 
     def _definition(self) -> ir.Location:
         function = getattr(self._function, "func", self._function)
+        function = getattr(function, "forward", function)
         code = getattr(function, "__code__", None)
         code = code or getattr(type(function).__call__, "__code__", None)
         return ir.Location.file(code.co_filename, code.co_firstlineno, 1) if code else frames.here()
@@ -86,6 +94,10 @@ class _Trace:
                 updates.append((slot, len(results)))
                 results.append(trace.b.conform(tracer.emit(), argument))
         _check_nothing_escapes(trace)
+        for state, content in holdings.changed(trace):
+            self._state.append(state)
+            results.append(content)
+        self._model.constants += [array for array, _ in trace.captured.values()]
         return results, Signature(self._examples.parameters, tree, updates)
 
     def _erase_leftovers(self, trace: Session, results: Sequence[ir.Value]) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorc.dialects import composites, dims, experts
-from tensorc.dialects.builder import Builder, Value, broadcast_shapes
+from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import BOOL, F32, I64
 from tensorc.frontends.torch.calls import Call, Operand, converts
-from tensorc.frontends.torch.ops_movement import repeat_each
 
 DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 
@@ -263,7 +262,6 @@ def _attention(
 ) -> Value:
     b = c.b
     operands = [query, key, value]
-    masks = [] if attn_mask is None else [attn_mask]
     width = b.shape(query)[-1]
     if scale is None and isinstance(width, int):
         scale = max(width, 1) ** -0.5
@@ -272,18 +270,8 @@ def _attention(
     if not isinstance(scale, int | float):
         operands = [b.mul(c.widened(query), c.tensor(scale, c.wide)), *map(c.widened, operands[1:])]
         scale = 1.0
-    if any(b.dtype(mask) not in (BOOL, b.dtype(operands[0])) for mask in masks):
-        operands = list(map(c.widened, operands))
-        masks = [c.tensor(mask, c.wide) for mask in masks]
-    if enable_gqa:
-        heads = b.shape(query)[-3]
-        operands[1:] = (
-            repeat_each(b, x, b.rank(x) - 3, heads // b.shape(x)[-3]) for x in operands[1:]
-        )
-    batch = broadcast_shapes(*(b.shape(x)[:-2] for x in operands))
-    operands = [b.broadcast(x, (*batch, *b.shape(x)[-2:])) for x in operands]
-    masks = [b.broadcast(x, (*batch, b.shape(query)[-2], b.shape(key)[-2])) for x in masks]
-    return b.create("tc.attention", [*operands, *masks], scale=float(scale), causal=is_causal)
+    q, k, v = operands
+    return composites.attend(b, q, k, v, attn_mask, is_causal, float(scale), enable_gqa)
 
 
 @converts(*DROPOUTS)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorc.dialects import composites, dims, padding
-from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.builder import Value
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.frontends.torch.calls import Call, Operand, converts
@@ -96,20 +96,11 @@ def _repeat(c: Call, x: Value, repeats: Sequence[Dim]) -> Value:
     return b.reshape(tiled, [count * size for count, size in pairs])
 
 
-def repeat_each(b: Builder, x: Value, axis: int, count: Dim) -> Value:
-    if count == 1:
-        return x
-    shape = b.shape(x)
-    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    copies = b.broadcast(b.reshape(x, (*before, size, 1, *after)), (*before, size, count, *after))
-    return b.reshape(copies, (*before, size * count, *after))
-
-
 @converts("repeat_interleave.self_int")
 def _repeat_interleave(c: Call, x: Value, repeats: Dim, dim: int | None, output_size: Dim) -> Value:
     if dim is None or not c.b.rank(x):
         x, dim = c.b.reshape(x, [c.b.type(x).size]), 0
-    return repeat_each(c.b, x, c.axis(x, dim), repeats)
+    return composites.repeat_each(c.b, x, c.axis(x, dim), repeats)
 
 
 @converts(*_views("permute"))
