@@ -1,7 +1,9 @@
 """Einstein sums of any number of operands, as a chain of `tc.contract`."""
 
+import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorc.dialects.builder import Builder, Value, broadcast_shapes
 from tensorc.dialects.dims import Dim
@@ -9,6 +11,9 @@ from tensorc.dialects.ops.contractions import LABELS
 
 Term = tuple[Value, str]
 """A tensor, and a label for each of its axes."""
+
+TYPICAL_SIZE = 128
+"""What a dynamic size counts as, when the order of products is chosen."""
 
 
 def parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -41,13 +46,26 @@ def einsum(b: Builder, operands: Sequence[Value], labels: Sequence[str], result:
         for label, size in zip(names, b.shape(value), strict=True):
             [sizes[label]] = broadcast_shapes((sizes.get(label, 1),), (size,))
     terms = [(b.broadcast(x, [sizes[label] for label in names]), names) for x, names in terms]
-    total, *rest = terms
-    while rest:
-        term, *rest = rest
-        needed = result + "".join(names for _, names in rest)
-        kept = "".join(dict.fromkeys(label for label in needed if label in total[1] + term[1]))
-        total = product(b, total, term, kept), kept
-    return _aligned(b, _summed(b, total, result), result)
+    while len(terms) > 1:
+        first, second, kept = _best_pair([names for _, names in terms], result, sizes)
+        terms[first] = product(b, terms[first], terms.pop(second), kept), kept
+    return _aligned(b, _summed(b, terms[0], result), result)
+
+
+def _best_pair(terms: Sequence[str], result: str, sizes: Mapping[str, Dim]) -> tuple[int, int, str]:
+    """The two terms whose product frees the most elements, and the labels that it keeps."""
+
+    def count(labels: str) -> int:
+        found = (sizes[label] for label in set(labels))
+        return math.prod(size if isinstance(size, int) else TYPICAL_SIZE for size in found)
+
+    choices = []
+    for i, j in itertools.combinations(range(len(terms)), 2):
+        both = terms[i] + terms[j]
+        needed = result + "".join(names for n, names in enumerate(terms) if n not in (i, j))
+        kept = "".join(dict.fromkeys(label for label in needed if label in both))
+        choices.append((count(kept) - count(terms[i]) - count(terms[j]), count(both), i, j, kept))
+    return min(choices)[2:]
 
 
 def product(b: Builder, left: Term, right: Term, kept: str) -> Value:

@@ -159,3 +159,52 @@ def test_a_function_given_to_python_on_the_command_line():
     )
     done = subprocess.run([sys.executable, "-c", program, "extra"], capture_output=True, text=True)
     assert done.stdout == "11\n", done.stderr
+
+
+@pytest.mark.parametrize("mode", ["maximum", "minimum", "mean", "median"])
+def test_padding_with_statistics(mode):
+    def f(x):
+        uneven = np.pad(x, ((0, 3), (2, 1)), mode, stat_length=((1, 2), (2, 99)))
+        return np.pad(x, 2, mode), uneven, np.pad(x, (1, len(x)), mode, stat_length=2)
+
+    check(f, (floats(4, 3),), (floats(1, 3),), dynamic=LENGTH, compiled=mode == "mean")
+    for x in (integers(4, 3, dtype=np.int8), integers(2, 3) + 2**40, integers(3, 2) > 0):
+        check(f, (x,), compiled=False)
+
+
+def test_padding_with_ramps():
+    def f(x, width):
+        uneven = np.pad(x, ((0, width), (3, 1)), "linear_ramp", end_values=((1, 2), (-3, 0.5)))
+        return np.pad(x, 2, "linear_ramp"), uneven, np.pad(x[0], width, "linear_ramp", end_values=5)
+
+    check(f, (floats(4, 3), 3), (floats(1, 3), 0), dynamic=LENGTH)
+
+
+def test_padding_that_numpy_refuses():
+    program = tc.compile(lambda x: np.pad(x, 1, "edge"), floats(2), dynamic=LENGTH)
+    with pytest.raises(InputError, match="empty axis"):
+        program(floats(0))
+    with pytest.raises(tc.CompileError, match="takes no constant_values"):
+        tc.trace(lambda x: np.pad(x, 1, "edge", constant_values=3), floats(2))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older NumPy lacks it")
+def test_padding_by_a_dict_of_axes():
+    check(lambda x: np.pad(x, {-1: (1, 2), 0: 1}), (floats(2, 3, 2),), compiled=False)
+
+
+def test_einsum_with_sublists():
+    def f(x, y):
+        implicit = np.einsum(x, [30, 1], y, [1, 2])
+        return implicit, np.einsum(x, [..., 0], y, [0, 1], [1, ...]), np.einsum(x, [0, 1], [])
+
+    check(f, (floats(2, 3), floats(3, 4)), compiled=False)
+
+
+def test_einsum_multiplies_the_cheapest_pair_first():
+    def f(a, b, v):
+        return np.einsum("ij,jk,k->i", a, b, v), np.einsum("i,k,ij,jk", a[:, 0], v, a, b)
+
+    inputs = integers(11, 12), integers(12, 13), integers(13)
+    assert "11x13" not in str(tc.trace(f, *inputs))
+    check(f, inputs, compiled=False)

@@ -11,6 +11,7 @@ from tensorc.frontends.numpy import (  # noqa: F401
     indexing,
     linear_algebra,
     numerics,
+    padding,
     products,
     python_functions,
     rearranging,

@@ -1,6 +1,7 @@
 """Sums of products: dot, tensordot, einsum and their kin."""
 
 import operator
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from tensorc.dialects import einsum
 from tensorc.dialects.builder import Value
 from tensorc.dialects.ops.contractions import LABELS
-from tensorc.frontends.numpy import frames, operands, session, ufuncs
+from tensorc.frontends.numpy import operands, session, ufuncs
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
@@ -112,10 +113,25 @@ if hasattr(np, "matvec"):  # From NumPy 2.2.
     implements(np.vecmat)(lambda x1, x2: _matvec(as_array(x2).mT, x1))
 
 
+def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and operands of `np.einsum(x, [0, 1], y, [1, 2], [0, 2])`."""
+    # An implicit result is sorted by label, so the letters must sort as the numbers do.
+    letters: dict[Any, str] = {...: "...", **dict(enumerate(sorted(string.ascii_letters)))}
+
+    def spelled(labels: Any) -> str:
+        keys = [label if label is ... else operator.index(label) for label in labels]
+        if any(key not in letters for key in keys):
+            raise ValueError(f"the subscripts of np.einsum are from 0 to 51, got {keys}")
+        return "".join(letters[key] for key in keys)
+
+    result = f"->{spelled(arguments[-1])}" if len(arguments) % 2 else ""
+    return ",".join(map(spelled, arguments[1::2])) + result, arguments[:-1:2]
+
+
 @implements(np.einsum, keeps_order=False)
 def _einsum(subscripts: Any, *arrays: Any, dtype: Any = None, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
-        raise frames.refusal("np.einsum is supported with its subscripts as a string")
+        subscripts, arrays = _from_sublists((subscripts, *arrays))
     b, given = session.builder(), list(map(as_array, arrays))
     labels, result = einsum.parse(subscripts, [array.ndim for array in given])
     found = operands.result(einsum.einsum(b, _promoted(given, dtype), labels, result))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import dims, padding
+from tensorc.dialects import dims
 from tensorc.dialects.builder import broadcast_shapes
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.ops import OPS
@@ -335,39 +335,6 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         moved = operands.dim(operands.python_int(amount) % invoke(max, a.shape[n], 1))
         parts = [b.narrow(value, n, size - moved, moved), b.narrow(value, n, 0, size - moved)]
         value = b.reshape(b.concat(parts, n), a.form.shape)
-    return operands.new_array(value)
-
-
-def _pairs(value: Any, rank: int) -> list[list[Any]]:
-    """An argument of `np.pad`, as a (before, after) pair for each axis."""
-    shape = as_array(value).shape
-    rows = [[value]] if not shape else [value] if len(shape) == 1 else list(value)
-    pairs = [[*row] * (2 if len(row) == 1 else 1) for row in rows]
-    pairs *= rank if len(pairs) == 1 else 1
-    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
-        raise ValueError(f"np.pad needs a pair of values for each of {rank} axes")
-    return pairs
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    if mode not in ("constant", *padding.MODES):
-        raise frames.refusal(f"np.pad is not supported with mode={mode!r}")
-    b, array = session.builder(), as_array(array)
-    widths, value = _pairs(pad_width, array.ndim), array.emit()
-    for width in itertools.chain(*widths):
-        operands.require(width >= 0, "the widths of np.pad cannot be negative")
-    lows, highs = ([operands.dim(pair[side]) for pair in widths] for side in (0, 1))
-    if mode != "constant":
-        return operands.new_array(padding.extend(b, value, lows, highs, mode))
-    if not as_array(constant_values).ndim:
-        fill = operands.tensor(as_array(constant_values), array.dtype)
-        return operands.new_array(b.pad(value, lows, highs, fill))
-    none = [0] * array.ndim
-    for axis, fills in enumerate(_pairs(constant_values, array.ndim)):
-        before, after = (operands.tensor(as_array(fill), array.dtype) for fill in fills)
-        value = b.pad(value, [*none[:axis], lows[axis], *none[axis + 1 :]], none, before)
-        value = b.pad(value, none, [*none[:axis], highs[axis], *none[axis + 1 :]], after)
     return operands.new_array(value)
 
 
