@@ -25,6 +25,26 @@ def test_every_size(example):
     check(forward, random(*example), dynamic=BOTH, also=[(random(*size),) for size in sizes])
 
 
+@pytest.mark.parametrize("example", [(4, 6), pytest.param((1, 1), marks=pytest.mark.slow)])
+def test_ops_that_export_would_fix_the_sizes_of(example):
+    def forward(x):
+        rows, columns = x.shape
+        order = x.argsort(1)
+        return (
+            torch.einsum("ij,kj,kl->il", x, x, x),
+            torch.einsum("ij,j,i", [x, x[0], x[:, 0]]),
+            torch.linalg.multi_dot([x[0], x.T, x]),
+            *(torch.kron(x, x.flip(0)), x[0].kron(x)),
+            *(x.take_along_dim(order - columns, 1), torch.take_along_dim(x, order[:1], dim=-1)),
+            torch.take_along_dim(x, order),
+            torch.linspace(-1, 0.3, steps=columns),
+            torch.linspace(0, rows - 1, rows, dtype=torch.float64).long(),
+        )
+
+    sizes = [(1, 1), (1, 5), (3, 1), (7, 4)]
+    check(forward, random(*example), dynamic=BOTH, also=[(random(*size),) for size in sizes])
+
+
 def test_attention():
     def forward(x):
         return F.scaled_dot_product_attention(x, x, x, is_causal=True)

@@ -225,7 +225,8 @@ class _Exporter:
             if name not in fixed and not getattr(expression(size), "free_symbols", None):
                 raise CompileError(
                     f"{name!r} cannot be dynamic: the module fixes it at {sizes[name]}, as int(), "
-                    "len() or a Python loop over that axis does; remove it from dynamic="
+                    "len(), a Python loop over that axis and a few ops such as torch.gradient do; "
+                    "remove it from dynamic="
                 )
         return dataclasses.replace(variant, assigned=assigned)
 
