@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorc import llm, nn
     from tensorc.api import compile, trace
     from tensorc.checking import MismatchError, check
     from tensorc.dialects.diagnostics import CompileError
@@ -18,13 +19,14 @@ _HOMES = {
     "trace": "tensorc.api",
     "check": "tensorc.checking",
     "MismatchError": "tensorc.checking",
-    "CompileError": "tensorc.dialects.diagnostics",
+    "CompileError": "tensorc.runtime.errors",
     "cond": "tensorc.frontends.numpy",
     "fori_loop": "tensorc.frontends.numpy",
     "register_decomposition": "tensorc.frontends.torch.custom",
     "scan": "tensorc.frontends.numpy",
     "while_loop": "tensorc.frontends.numpy",
 }
+_PACKAGES = ("llm", "nn")
 
 __all__ = [
     "CompileError",
@@ -33,6 +35,8 @@ __all__ = [
     "compile",
     "cond",
     "fori_loop",
+    "llm",
+    "nn",
     "register_decomposition",
     "scan",
     "trace",
@@ -41,6 +45,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensorc' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

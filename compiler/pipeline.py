@@ -340,6 +340,11 @@ def lower(model: models.Model, options: Options) -> Lowered:
 
 
 def build(model: models.Model, options: Options) -> Artifact:
+    return contents(model, options).assemble()
+
+
+def contents(model: models.Model, options: Options) -> artifacts.Contents:
+    """The code. Weights are computed as it is written, which must be inside `mlir_context` too."""
     with ThreadPoolExecutor(1) as background:
         # These take clang a while, during which Python has the passes to run.
         for wanted in find_targets(options.target):
@@ -348,7 +353,7 @@ def build(model: models.Model, options: Options) -> Artifact:
     libraries: dict[str, bytes] = {}
     for module, variant in zip(lowered.modules, lowered.manifest.variants, strict=True):
         libraries |= _libraries(module, variant)
-    return Artifact.assemble(lowered.manifest, libraries, lowered.weight)
+    return artifacts.Contents(lowered.manifest, libraries, lowered.weight, model.attachments)
 
 
 def _lower_variants(module: ir.Module, options: Options) -> list[ir.Module]:

@@ -42,7 +42,9 @@ class State:
             return {name: np.array(tensor) for name, tensor in self.tensors.items()}
 
     def _make(self, content: Array) -> Any:
-        return content.copy()
+        # Fresh zeros take no memory until they are written, and most of a KV cache never is.
+        is_zero = not any(content.strides) and not any(content.flat[:1].tobytes())
+        return np.zeros(content.shape, content.dtype) if is_zero else content.copy()
 
     def _assign(self, tensor: Any, content: Array) -> None:
         tensor[...] = content

@@ -21,8 +21,9 @@ from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import WEIGHTS_FILE, Model, remarks
 from tensorc.frontends.examples import Request
+from tensorc.llm.settings import DEFAULT_CONTEXT, WEIGHTS
 from tensorc.lowering.targets import find_targets
-from tensorc.tools import checks, process, sources, text
+from tensorc.tools import checks, language_models, process, sources, text
 from tensorc.tools.inputs import parse_arguments
 
 _PYTHON_SOURCE = re.compile(r"(.*\.py):([\w.]+)", re.DOTALL)
@@ -49,6 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, value in options.static:
         if value and name in inputs:
             parser.error(f"input {name!r} is given twice")
+    _check_usage_of_language_model(parser, options)
+    if _is_language_model(options.source) and options.emit is None:
+        # It is compiled in a process of its own already, and this one removes an unfinished file.
+        return process.run(parser.prog, lambda: _compile_language_model(options))
     work = _check if options.check else _compile
     return process.run_isolated(parser.prog, lambda announce: work(options, inputs, announce))
 
@@ -64,12 +69,30 @@ def _check_usage_of_check(parser: argparse.ArgumentParser, options: argparse.Nam
             parser.error(f"--{name} must be finite and not negative, got {value}")
 
 
+def _check_usage_of_language_model(
+    parser: argparse.ArgumentParser, options: argparse.Namespace
+) -> None:
+    if options.check and _is_language_model(options.source):
+        parser.error("--check runs a source in its own framework, and a checkpoint has none")
+    if options.context is not None and not _is_language_model(options.source):
+        parser.error("--context is for language models")
+    if options.context is not None and options.context < 1:
+        parser.error(f"--context must be at least 1, got {options.context}")
+
+
+def _is_language_model(source: str) -> bool:
+    return not _PYTHON_SOURCE.fullmatch(source) and language_models.is_language_model(source)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tc-compile", description="Compile a model to one file.", allow_abbrev=False
     )
     parser.add_argument(
-        "source", metavar="SOURCE", help="model.onnx, model.mlir, model.pt2 or file.py:name"
+        "source",
+        metavar="SOURCE",
+        help="model.onnx, model.mlir, model.pt2, file.py:name, or a language model: a hub id, "
+        "a folder, a .gguf or .safetensors file",
     )
     parser.add_argument("-o", "--output", default=text.STREAM, metavar="OUT")
     parser.add_argument(
@@ -81,6 +104,13 @@ def _parser() -> argparse.ArgumentParser:
         "--emit",
         choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY],
         help="write the text of a stage instead, by default to standard output",
+    )
+    parser.add_argument("--weights", choices=WEIGHTS, help="store the weights of products as this")
+    parser.add_argument(
+        "--context",
+        type=int,
+        metavar="N",
+        help=f"a language model's most tokens; default: its own limit, up to {DEFAULT_CONTEXT}",
     )
     parser.add_argument("--strict", action="store_true", help="keep float loops; no Winograd")
     parser.add_argument("--tf32", action="store_true", help="let a GPU round float32 products")
@@ -129,6 +159,16 @@ def _dynamic_axis(word: str) -> tuple[str, int, str]:
     return found[1], int(found[2]), found[3]
 
 
+def _settings(options: argparse.Namespace) -> pipeline.Options:
+    return pipeline.Options(options.target, options.strict, options.tf32, weights=options.weights)
+
+
+def _compile_language_model(options: argparse.Namespace) -> None:
+    find_targets(options.target)
+    _check_output(Path(options.source), options)
+    language_models.save(options)
+
+
 def _compile(
     options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
 ) -> None:
@@ -140,10 +180,15 @@ def _compile(
     announce(f"reading {options.source}")
     # What the user's code prints must not end up in the emitted text.
     with contextlib.redirect_stdout(sys.stderr):
-        model = _trace_python(path, python[2], options, inputs) if python else api.trace(path)
+        if python:
+            model = _trace_python(path, python[2], options, inputs)
+        elif _is_language_model(options.source):
+            model = language_models.trace(options)
+        else:
+            model = api.trace(path)
 
     announce(f"compiling {options.source}")
-    settings = pipeline.Options(options.target, options.strict, options.tf32)
+    settings = _settings(options)
     with mlir_context():
         if options.emit is None:
             with progress.shown():
@@ -166,7 +211,7 @@ def _check(
     path = Path(python[1] if python else options.source)
     if options.output != text.STREAM:
         _check_output(path, options)
-    settings = pipeline.Options(options.target, options.strict, options.tf32)
+    settings = _settings(options)
     backend = Backend(settings, emulate=bool(options.emulate))
     tolerance = Tolerance(options.rtol, options.atol, options.tf32)
 
