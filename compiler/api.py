@@ -11,7 +11,7 @@ from tensorc.dialects import progress
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import Model
-from tensorc.frontends import mlir
+from tensorc.frontends import entries, mlir
 from tensorc.frontends.examples import DynamicAxes, Request
 from tensorc.lowering.targets import find_targets
 from tensorc.runtime.program import Program, checked_threads
@@ -28,21 +28,36 @@ def trace(
     """`source` in the tc dialect. `str` of the result is its text, and `save(path)` writes it."""
     request = Request(example_inputs, kwargs or {}, dynamic or {}, static)
     with mlir_context():
-        if isinstance(source, str | os.PathLike):
-            return _read(Path(source), request)
-        if is_from_onnx(source):
-            return _trace_onnx(source, request)
-        if is_from_torch(source):
-            return _trace_torch(source, request)
-        if not callable(source):
-            raise CompileError(
-                f"cannot compile a {type(source).__name__}; pass a NumPy function, a "
-                "torch.nn.Module, an ExportedProgram, an onnx.ModelProto, or the path of a "
-                ".onnx, .mlir or .pt2 file"
-            )
-        from tensorc.frontends import numpy as numpy_frontend
+        if isinstance(source, Mapping) and not callable(source):
+            return _trace_entries(entries.checked(source, request))
+        return _trace_one(source, request)
 
-        return numpy_frontend.trace(source, request)
+
+def _trace_one(source: Any, request: Request) -> Model:
+    if isinstance(source, str | os.PathLike):
+        return _read(Path(source), request)
+    if is_from_onnx(source):
+        return _trace_onnx(source, request)
+    if is_from_torch(source):
+        return _trace_torch(source, request)
+    if not callable(source):
+        raise CompileError(
+            f"cannot compile a {type(source).__name__}; pass a NumPy function, a module, an "
+            "ExportedProgram, an onnx.ModelProto, the path of a .onnx, .mlir or .pt2 file, or a "
+            "dict of Entry"
+        )
+    from tensorc.frontends import numpy as numpy_frontend
+
+    return numpy_frontend.trace(source, request)
+
+
+def _trace_entries(sources: Mapping[str, tuple[Any, Request]]) -> Model:
+    parts = {name: _trace_one(*pair) for name, pair in sources.items()}
+    files = [name for name, pair in sources.items() if isinstance(pair[0], str | os.PathLike)]
+    for name in files:
+        # This inlines a file's private functions, and refuses one of a later stage.
+        pipeline.run_stages(parts[name].module, pipeline.Options(), "tc")
+    return entries.merge(parts, files)
 
 
 def compile(
@@ -60,6 +75,8 @@ def compile(
     weights: str | None = None,
 ) -> Program:
     """Compile `source` for inputs like the examples.
+
+    A dict from names to `Entry`s gives one program with those entry points.
 
     kwargs: example keyword inputs.
     target: "cpu" for this machine, or a name such as "cpu:x86-64-v3" or "cuda:sm_80". With

@@ -1,4 +1,4 @@
-"""Layers with PyTorch's names, on NumPy arrays. They run eagerly, and `tensorc.compile` traces them."""
+"""Layers with the names of PyTorch's, which run on NumPy arrays and which `compile` traces."""
 
 from tensorc.nn import functional
 from tensorc.nn.activations import (

@@ -10,10 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc import api
-from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import Model
-from tensorc.frontends.entries import Entry, merge
+from tensorc.frontends.entries import Entry
 from tensorc.llm.architectures.config import Config
 from tensorc.llm.architectures.decoder import Decoder
 from tensorc.llm.architectures.gpt2 import GPT2
@@ -60,11 +59,4 @@ def trace(decoder: Decoder) -> Model:
         "head": Entry(decoder.head, hidden, dynamic={"hidden": {0: "tokens"}}),
         "decode": Entry(decoder.decode, ids, 0),
     }
-    with mlir_context():
-        return merge(
-            {
-                name: api.trace(x._source, *x._request.args, dynamic=x._request.dynamic)
-                for name, x in entries.items()
-            },
-            (),
-        )
+    return api.trace(entries)
