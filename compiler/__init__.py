@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tensorc.checking import MismatchError, check
     from tensorc.dialects.diagnostics import CompileError
     from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
+    from tensorc.frontends.numpy.externs import extern
     from tensorc.frontends.torch.custom import register_decomposition
 
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "MismatchError": "tensorc.checking",
     "CompileError": "tensorc.runtime.errors",
     "cond": "tensorc.frontends.numpy",
+    "extern": "tensorc.frontends.numpy.externs",
     "fori_loop": "tensorc.frontends.numpy",
     "register_decomposition": "tensorc.frontends.torch.custom",
     "scan": "tensorc.frontends.numpy",
@@ -34,6 +36,7 @@ __all__ = [
     "check",
     "compile",
     "cond",
+    "extern",
     "fori_loop",
     "llm",
     "nn",

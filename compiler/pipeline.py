@@ -15,7 +15,7 @@ from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.dialects.interpreter import Interpreter
 from tensorc.dialects.types import I8, U8, Array, DType
 from tensorc.dialects.verifier import verify
-from tensorc.lowering import buffers, host, linalg, llvm, toolchain
+from tensorc.lowering import buffers, externs, host, linalg, llvm, toolchain
 from tensorc.lowering.gpu.device import device_module
 from tensorc.lowering.math import expand_math
 from tensorc.lowering.support_library import support_library
@@ -352,7 +352,7 @@ def contents(model: models.Model, options: Options) -> artifacts.Contents:
         lowered = lower(model, options)
     libraries: dict[str, bytes] = {}
     for module, variant in zip(lowered.modules, lowered.manifest.variants, strict=True):
-        libraries |= _libraries(module, variant)
+        libraries |= _libraries(module, variant) | externs.device_images(variant, model.weights)
     return artifacts.Contents(lowered.manifest, libraries, lowered.weight, model.attachments)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime.errors import ArtifactError, DeviceError
-from tensorc.runtime.manifest import Manifest, TensorSpec, Variant
+from tensorc.runtime.manifest import Extern, Manifest, TensorSpec, Variant
 
 FORMAT_VERSION = 1
 ALIGNMENT = 64
@@ -52,9 +52,15 @@ def device_name(variant: Variant) -> str:
     return f"device/{variant.target}"
 
 
+def extern_name(kernel: Extern) -> str:
+    return f"extern/{kernel.library}"
+
+
 def _library_names(variant: Variant) -> list[str]:
     names = [code_name(variant), support_name(variant)]
-    return names if variant.platform == "cpu" else [*names, device_name(variant)]
+    if variant.platform == "cpu":
+        return names
+    return [*names, device_name(variant), *map(extern_name, variant.externs)]
 
 
 def _weight_name(spec: TensorSpec) -> str:
@@ -163,7 +169,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 class Artifact:
     """The bytes of one file, checked. Weights are views of them."""
 
-    def __init__(self, content: mmap.mmap, origin: str) -> None:
+    def __init__(self, content: mmap.mmap, origin: str, folder: str | None = None) -> None:
+        self.folder = folder
+        """Where the file is, unless it is only in memory."""
         self._content = np.frombuffer(content, np.uint8)
         self._origin = origin
         try:
@@ -182,7 +190,7 @@ class Artifact:
             reason = getattr(problem, "strerror", None) or problem
             raise ArtifactError(f"cannot read {origin}: {reason}") from None
         _prefer_huge_pages(content)
-        return Artifact(content, origin)
+        return Artifact(content, origin, os.path.dirname(os.path.realpath(path)))
 
     @staticmethod
     def assemble(

@@ -63,9 +63,21 @@ class GpuCode:
         # At exit, a daemon thread may still be inside the code.
         finalizer = weakref.finalize(self, _unload, gpu, self._module, self._code, self._idle)
         finalizer.atexit = False
+        if variant.externs:
+            self._load_foreign_kernels(libraries)
         self._weights = [device_arrays.upload(gpu, x, None) for x in artifact.weights(variant)]
         self._weight_table = np.array([weight._words[0] for weight in self._weights], np.uintp)
         self.state = DeviceState(gpu, artifact.initial_state())
+
+    def _load_foreign_kernels(self, libraries: Mapping[str, bytes]) -> None:
+        externs = self.variant.externs
+        texts = ctypes.c_char_p * len(externs)
+        self._foreign_images = texts(*(libraries[artifacts.extern_name(x)] for x in externs))
+        self._foreign_names = texts(*(x.symbol.encode() for x in externs))
+        # Older support libraries lack this function, so `Gpu` does not bind it.
+        types = (ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+        load = ctypes.CFUNCTYPE(*types)(("tc_load_foreign_kernels", self.gpu.library))
+        self.gpu.check(load(self._module, self._foreign_images, self._foreign_names, len(externs)))
 
     def function(self, symbol: str) -> int:
         return ctypes.cast(self._code[symbol], ctypes.c_void_p).value or 0

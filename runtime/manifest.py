@@ -62,6 +62,13 @@ class Site(NamedTuple):
     is_double: bool
 
 
+class Extern(NamedTuple):
+    """A foreign C function and its shared library; on a GPU, a kernel and its embedded file."""
+
+    library: str
+    symbol: str
+
+
 @dataclass(frozen=True)
 class Variant:
     """The program's code for one kind of machine."""
@@ -77,6 +84,7 @@ class Variant:
     """In the order of the code's table of pointers. One name means one content in all variants."""
     checks: list[str] = field(default_factory=list)
     slot_count: int = 1
+    externs: list[Extern] = field(default_factory=list)
 
     @property
     def platform(self) -> str:
@@ -122,7 +130,8 @@ class Manifest:
 
         def variant(found: dict[str, Any]) -> Variant:
             sites = [Site(*site) for site in found["sites"]]
-            found.update(sites=sites, weights=specs(found["weights"]))
+            externs = [Extern(*extern) for extern in found.get("externs", ())]
+            found.update(sites=sites, weights=specs(found["weights"]), externs=externs)
             return Variant(**found)
 
         variants = list(map(variant, data["variants"]))

@@ -94,6 +94,10 @@ class NativeCode:
         self.variant, self.threads = variant, threads
         self._support = _support_library(artifact.libraries[artifacts.support_name(variant)])
         self._code = open_library(artifact.libraries[artifacts.code_name(variant)])
+        if variant.externs:
+            from tensorc.runtime import externs
+
+            externs.link(self._code, variant, artifact.folder)
         self._weights = np.array(list(map(address_of, artifact.weights(variant))), np.uintp)
         # This one keeps the GIL, which could take far longer to get back than the copy does.
         prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)

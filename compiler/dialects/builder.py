@@ -19,7 +19,7 @@ from tensorc.dialects.diagnostics import InvalidOp, LocatedError, blaming
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
 from tensorc.dialects.ops import OPS
-from tensorc.dialects.records import Condition, Needs, Param
+from tensorc.dialects.records import Condition, Needs, Param, each_result
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.traversal import blocks
 from tensorc.dialects.types import I64, DType, TensorType
@@ -33,6 +33,11 @@ class Builder(Shapes):
 
     def create(self, name: str, inputs: Sequence[Value], /, **params: Any) -> Value:
         """The op `name`, exactly as asked. Returns its result, or None if it has none."""
+        results = self.create_all(name, inputs, **params)
+        return results[0] if results else None
+
+    def create_all(self, name: str, inputs: Sequence[Value], /, **params: Any) -> list[Value]:
+        """`create`, for an op with any number of results."""
         record = OPS[name]
         for key, kind in record.params.items():
             if kind in (Param.INTS, Param.DIMS):
@@ -40,11 +45,13 @@ class Builder(Shapes):
         with blaming(ir.Location.current):
             result = record.infer(Needs(), *map(self.type, inputs), **params)
             attributes, sizes = nodes.encode(record, params, self.index)
-            result_types = [] if result is None else [mlir_type(result)]
+            result_types = list(map(mlir_type, each_result(result)))
+            if record.has_mixed_lists:
+                attributes |= nodes.segments(len(inputs), len(sizes), len(result_types))
         op = ir.Operation.create(name, result_types, [*inputs, *sizes], attributes)
         if self._created is not None:
             self._created.append(op.operation)
-        return None if result is None else op.result
+        return [op.results[position] for position in range(len(result_types))]
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[ir.Operation]]:

@@ -13,7 +13,7 @@ from mlir.dialects import irdl
 
 from tensorc.dialects.diagnostics import from_mlir_error
 from tensorc.dialects.ops import OPS
-from tensorc.dialects.records import OpDef, Param
+from tensorc.dialects.records import MOST_MIXED_OPERANDS, MOST_MIXED_RESULTS, OpDef, Param
 
 _lock = threading.RLock()
 _YOUNG_OBJECTS = 20_000
@@ -63,12 +63,19 @@ def dialect_definition() -> ir.Module:
     return module
 
 
+def _mixed_list(stem: str, count: int) -> tuple[list[ir.Value], list[str], list[irdl.Variadicity]]:
+    names = [f"{stem}{position}" for position in range(count)]
+    return [irdl.any() for _ in names], names, [irdl.Variadicity.optional] * count
+
+
 def _define_op(record: OpDef) -> None:
     single, variadic = irdl.Variadicity.single, irdl.Variadicity.variadic
     # IRDL binds one type to each constraint, so operands that may differ each get their own.
     names = [name for name in record.operands if not name.startswith("*")]
     constraints = [irdl.any() for _ in names]
     counts = [single] * len(names)
+    if record.has_mixed_lists:
+        constraints, names, counts = _mixed_list("input", MOST_MIXED_OPERANDS)
     if Param.DIMS in record.params.values():
         names.append("sizes")
         constraints.append(irdl.is_(ir.TypeAttr.get(ir.IndexType.get())))
@@ -78,7 +85,9 @@ def _define_op(record: OpDef) -> None:
         constraints.append(irdl.any())
         counts.append(variadic)
     irdl.operands_(constraints, names, counts)
-    if record.name != "tc.assert":
+    if record.has_mixed_lists:
+        irdl.results_(*_mixed_list("result", MOST_MIXED_RESULTS))
+    elif record.name != "tc.assert":
         irdl.results_([irdl.any()], ["result"], [single])
     if record.params:
         irdl.attributes_([irdl.any() for _ in record.params], list(record.params))

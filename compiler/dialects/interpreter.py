@@ -94,7 +94,8 @@ class Interpreter:
             return [self.weight(**nodes.decode(op, values.__getitem__).params)]
         if op.name in OPS:
             node = nodes.decode(op, values.__getitem__)
-            return [evaluate(node, operands[: len(node.inputs)])][: len(op.results)]
+            found = evaluate(node, operands[: len(node.inputs)])
+            return list(found) if node.record.has_mixed_lists else [found][: len(op.results)]
         if op.name in _SCALAR_OPS:
             result = _SCALAR_OPS[op.name](*operands)
             return [(result + 2**63) % 2**64 - 2**63 if type(result) is int else result]

@@ -12,7 +12,7 @@ from tensorc.dialects import num, types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
-from tensorc.dialects.records import OpDef, Param
+from tensorc.dialects.records import MOST_MIXED_OPERANDS, MOST_MIXED_RESULTS, OpDef, Param
 from tensorc.dialects.types import BOOL, Array
 
 _DYNAMIC = "?"
@@ -64,6 +64,21 @@ def encode(
     lists = [params[name] for name, kind in record.params.items() if kind is Param.DIMS]
     sizes = [index_of(dim) for dims in lists for dim in dims if not isinstance(dim, int)]
     return attributes, sizes
+
+
+def segments(inputs: int, sizes: int, results: int) -> dict[str, ir.Attribute]:
+    """The attributes that tell IRDL how long an op's mixed lists are."""
+    if inputs > MOST_MIXED_OPERANDS or results > MOST_MIXED_RESULTS:
+        raise InvalidOp(
+            f"an op reads at most {MOST_MIXED_OPERANDS} arrays and numbers and writes at most "
+            f"{MOST_MIXED_RESULTS}, got {inputs} and {results}"
+        )
+    operands = [int(n < inputs) for n in range(MOST_MIXED_OPERANDS)]
+    written = [int(n < results) for n in range(MOST_MIXED_RESULTS)]
+    return {
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([*operands, sizes]),
+        "resultSegmentSizes": ir.DenseI32ArrayAttr.get(written),
+    }
 
 
 def _encode(kind: Param, value: Any) -> ir.Attribute:

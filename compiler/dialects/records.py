@@ -13,6 +13,10 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.types import TensorType, format_shape
 
+MOST_MIXED_OPERANDS, MOST_MIXED_RESULTS = 32, 16
+"""IRDL gives all of a variadic list one type, so a mixed list is this many optional values. Saved
+modules spell out which of them are present."""
+
 
 class Param(enum.Enum):
     """The type of an op's parameter, which is stored as an attribute."""
@@ -106,7 +110,7 @@ class OpDef:
     operands: tuple[str, ...]
     """Names of the tensor operands. A last name that starts with `*` takes any number."""
     params: Mapping[str, Param] = field(default_factory=dict)
-    infer: Callable[..., TensorType | str | None]
+    infer: Callable[..., TensorType | str | tuple[TensorType, ...] | None]
     """(needs, *operand types, **params): a tensor type, a scalar type's name, or no result."""
     reference: Callable[..., Any]
     """(*arrays, **params): the op's meaning, in NumPy."""
@@ -116,9 +120,16 @@ class OpDef:
     """(tc builder, *operands, **params): the op in terms of others, in place of `lower`."""
     costly: bool = False
     """Whether an element costs much more to compute again than to load."""
+    has_mixed_lists: bool = False
+    """Its operands and results are lists of any types. `infer` and `reference` give tuples."""
 
 
 OPS: dict[str, OpDef] = {}
+
+
+def each_result(inferred: Any) -> list[Any]:
+    """What a type rule gave, as a list."""
+    return list(inferred) if isinstance(inferred, tuple) else [] if inferred is None else [inferred]
 
 
 def define(**fields: Any) -> None:

@@ -17,7 +17,7 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape, Symbol
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
-from tensorc.dialects.records import Needs
+from tensorc.dialects.records import Needs, each_result
 from tensorc.dialects.traversal import (
     argument_attribute,
     body,
@@ -107,8 +107,12 @@ class Shapes:
         array = self.constant_value(node.inputs[0] if node else value)
         return array.reshape(()) if array is not None and array.size == 1 else None
 
-    def infer(self, node: Node, needs: Needs) -> TensorType | str | None:
-        return node.record.infer(needs, *map(self.type, node.inputs), **node.params)
+    def infer(self, node: Node, needs: Needs) -> list[TensorType | str]:
+        """The type of each result."""
+        found = each_result(node.record.infer(needs, *map(self.type, node.inputs), **node.params))
+        if len(found) != len(node.op.results):
+            raise InvalidOp(f"{node.name} has {len(found)} results here")
+        return found
 
     def forget(self, op: ir.Operation) -> None:
         for value in values_in(op):
@@ -150,7 +154,7 @@ class Shapes:
         if op is None:
             return self._argument_shape(value)
         if op.name in OPS:
-            result = self.infer(self.node(op), Needs())
+            result = self.infer(self.node(op), Needs())[value.result_number]
             if not isinstance(result, TensorType) or result.rank != value.type.rank:
                 raise InvalidOp(f"{op.name} gives {result}, not {value.type}")
             return result.shape

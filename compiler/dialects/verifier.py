@@ -49,9 +49,10 @@ def _verify_op(shapes: Shapes, node: Node) -> None:
             raise InvalidOp(f"{node.name} takes ranked tensors, got {operand.type}")
     if len(node.inputs) < sum(not name.startswith("*") for name in node.record.operands):
         raise InvalidOp(f"{node.name} takes the tensors {', '.join(node.record.operands)}")
-    inferred = shapes.infer(node, Needs())
-    if inferred is not None and not _agrees(node.result.type, inferred):
-        raise InvalidOp(f"{node.name} gives {mlir_type(inferred)} here, not {node.result.type}")
+    for position, inferred in enumerate(shapes.infer(node, Needs())):
+        declared = node.op.results[position].type
+        if not _agrees(declared, inferred):
+            raise InvalidOp(f"{node.name} gives {mlir_type(inferred)} here, not {declared}")
 
 
 def _agrees(declared: ir.Type, inferred: TensorType | str) -> bool:

@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from tensorc.lowering.targets import CPU_TARGETS, GPU_TARGETS, GpuTarget, find_t
 # In the order of `Kind` in native/driver.h, from -1.
 _COUNTED = ("allocations", "streams", "events", "graphs", "execs", "modules")
 _UNKNOWN_ERROR = 999
+_IMITATION = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint), ctypes.POINTER(ctypes.c_uint64))
+
+Imitation = Callable[[list[int], list[int]], None]
+"""Takes a launch's grid, block and shared bytes as seven numbers, and a word for each parameter."""
 
 
 class _KernelRecord(ctypes.Structure):
@@ -25,6 +30,7 @@ class _KernelRecord(ctypes.Structure):
         ("name", ctypes.c_char_p),
         ("threads", ctypes.c_int64),
         ("parameter_count", ctypes.c_int64),
+        ("imitation", _IMITATION),
     )
 
 
@@ -52,6 +58,8 @@ class StandIn:
         self._library.tc_stand_in_describe(
             target.is_nvidia, target.warp_size, target.shared_bytes, target.processors
         )
+        self._library.tc_stand_in_view.restype = ctypes.c_void_p
+        self._imitations: list[_KernelRecord] = []
         self._report(target.name)
 
     def register(self, device_module: ir.Operation, image: bytes) -> None:
@@ -61,9 +69,37 @@ class StandIn:
         library = toolchain.link([code, self._code])
         if self._target.is_nvidia:
             image = image.rstrip(b"\0") + b"\0"
-        records = (_KernelRecord * len(kernels))(
-            *(_KernelRecord(name.encode(), *counts) for name, *counts in kernels)
-        )
+        records = [_KernelRecord(name.encode(), *counts) for name, *counts in kernels]
+        self._register(image, library, records)
+
+    @contextlib.contextmanager
+    def imitating(
+        self, image: bytes, kernels: Mapping[str, tuple[int, Imitation]]
+    ) -> Iterator[None]:
+        """Run Python for the kernels of a foreign image, each given with its parameter count."""
+
+        def callback(count: int, run: Imitation) -> object:
+            return _IMITATION(lambda geometry, words: run(geometry[:7], words[:count]))
+
+        records = [_KernelRecord(x.encode(), 0, n, callback(n, f)) for x, (n, f) in kernels.items()]
+        self._imitations += records
+        self._register(image, b"", records)
+        # An imitation runs under the driver's lock, for which a finaliser would wait for ever.
+        gc.disable()
+        try:
+            yield
+        finally:
+            gc.enable()
+
+    def view(self, address: int, byte_count: int) -> memoryview:
+        """Device memory, for an imitation to read and write."""
+        found = self._library.tc_stand_in_view(*map(ctypes.c_uint64, (address, byte_count)))
+        if not found:
+            raise ValueError(f"no allocation has {byte_count} bytes at {address:#x}")
+        return memoryview((ctypes.c_uint8 * byte_count).from_address(found))
+
+    def _register(self, image: bytes, library: bytes, kernels: list[_KernelRecord]) -> None:
+        records = (_KernelRecord * len(kernels))(*kernels)
         size = ctypes.c_size_t
         self._library.tc_stand_in_register(
             image, size(len(image)), library, size(len(library)), records, size(len(records))

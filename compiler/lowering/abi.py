@@ -1,6 +1,7 @@
 """The calling convention of `support/abi.h`, for generated code."""
 
 import enum
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -55,10 +56,16 @@ def call_device(context: Pointer, function: Device, *arguments: Pointer | Num) -
     elif function in (Device.COPY, Device.UPLOAD, Device.BEGIN_KERNEL, Device.END_KERNEL):
         results = []
     target = context.word(Field.DEVICE).load_pointer().word(function).load_pointer()
-    operands = [x.value for x in (target, context, *arguments)]
+    return call_address(target, [context, *arguments], results)
+
+
+def call_address(
+    target: Pointer, arguments: Sequence[Pointer | Num], results: Sequence[ir.Type]
+) -> ir.Value | None:
+    operands = [x.value for x in (target, *arguments)]
     attributes = {
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
     }
-    call = ir.Operation.create("llvm.call", results, operands, attributes)
+    call = ir.Operation.create("llvm.call", list(results), operands, attributes)
     return call.result if results else None

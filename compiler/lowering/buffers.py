@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tensorc.dialects import model, traversal, types
+from tensorc.dialects.declarations import Parameter, Role
 from tensorc.dialects.diagnostics import LocatedError, blaming
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.ops.externs import declaration_of
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import TensorType
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT
@@ -81,6 +83,8 @@ class BufferPlan:
         self.temporaries: list[Buffer] = []
         self.updates: set[ir.Operation] = set()
         """The calls whose result's buffer already holds what they update."""
+        self.passed: dict[ir.Operation, dict[Parameter, Buffer]] = {}
+        """What each foreign function gets a pointer to."""
         self._function, self._shapes = function, shapes
         self._on_gpu = on_gpu
         self._on_device = device_values(function) if on_gpu else set()
@@ -151,6 +155,8 @@ class BufferPlan:
             case "func.call" if (position := updated_operand(traversal.callee(op))) is not None:
                 self.buffer[op.result] = self._take_over(op.operands[position], op, op.result)
                 self.updates.add(op)
+            case "tc.extern":
+                self._plan_extern(op)
             case "scf.for" | "scf.while":
                 self._plan_loop(op)
             case "scf.if":
@@ -164,6 +170,20 @@ class BufferPlan:
             case _:
                 for result in _tensors(op.results):
                     self.buffer[result] = self._new(result, op)
+
+    def _plan_extern(self, op: ir.Operation) -> None:
+        declared = declaration_of(op)
+        inputs = dict(zip(declared.operands, op.operands, strict=False))
+        passed = self.passed[op] = {}
+        for x, result in zip(declared.results, op.results, strict=True):
+            found = self._take_over(inputs[x], op, result) if x in inputs else self._new(result, op)
+            passed[x] = self.buffer[result] = found
+        for x in (x for x in declared.having(Role.INPUT) if x.is_pointer):
+            passed[x] = source = self.buffer[inputs[x]]
+            if self._on_gpu and not source.on_device:
+                passed[x] = Buffer(source.type, *self._spans[op], on_device=True)
+                self.temporaries.append(passed[x])
+                self.moves[op].append(Move(source, passed[x], swaps=False))
 
     def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
         self.buffer.update(zip(_tensors(values), buffers, strict=True))

@@ -11,15 +11,19 @@ from mlir import ir
 from mlir.dialects import cf, llvm
 
 from tensorc.dialects import dims, nodes, num, traversal, types
+from tensorc.dialects.declarations import Parameter, Role
 from tensorc.dialects.diagnostics import LocatedError, blaming, describe_location, file_position
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num, integer
+from tensorc.dialects.ops.externs import Binding, declaration_of
+from tensorc.dialects.records import Needs
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import F64, I64, Array, TensorType
 from tensorc.lowering import abi, elements, emitting
 from tensorc.lowering.abi import Device, Field, Status
 from tensorc.lowering.buffers import COPY_BYTES, Buffer, BufferPlan, Move, Place
 from tensorc.lowering.emitting import Pointer, word, word_type
+from tensorc.lowering.externs import Externs
 from tensorc.lowering.launchers import Launchers
 from tensorc.lowering.targets import GpuTarget, Target
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
@@ -34,6 +38,7 @@ class Tables:
     """What the entry points of one module share."""
 
     launchers: Launchers
+    externs: Externs
     weights: dict[str, TensorSpec] = field(default_factory=dict)
     checks: dict[str, int] = field(default_factory=dict)
     constants: dict[bytes, str] = field(default_factory=dict)
@@ -42,6 +47,11 @@ class Tables:
 
 def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def _located(op: ir.Operation, message: str) -> str:
+    is_known = file_position(op.location) is not None
+    return f"{_escaped(describe_location(op.location))}: {message}" if is_known else message
 
 
 def _is_in_else_branch(op: ir.Operation) -> bool:
@@ -285,6 +295,8 @@ class EntryLowering:
                 self._scalars[op.result] = self._scalar(op.operands[0])
             case "tc.assert":
                 self._lower_assert(op)
+            case "tc.extern":
+                self._call_extern(op)
             case "tensor.dim":
                 self._scalars[op.result] = self._index(self._shapes.dim(op.result))
             case _ if op.name.startswith(("arith.", "math.")):
@@ -322,9 +334,31 @@ class EntryLowering:
     def _lower_assert(self, op: ir.Operation) -> None:
         node = self._shapes.node(op)
         message = "{}".join(map(_escaped, node["message"].split("{}", len(node["shown"]))))
-        if file_position(op.location):
-            message = f"{_escaped(describe_location(op.location))}: {message}"
-        self._check(self._scalar(node.inputs[0]), message, list(map(self._index, node["shown"])))
+        holds = self._scalar(node.inputs[0])
+        self._check(holds, _located(op, message), list(map(self._index, node["shown"])))
+
+    def _call_extern(self, op: ir.Operation) -> None:
+        node, declared = self._shapes.node(op), declaration_of(op)
+        operands, passed = list(map(self._shapes.type, node.inputs)), self._plan.passed[op]
+        binding = Binding(Needs(), declared, operands, node["sizes"])
+        values: dict[Parameter, Pointer | Num] = {}
+        for x, buffer in passed.items():
+            values[x] = (self._pointer if x in declared.operands else self._prepare)(buffer)
+        for x, value in zip(declared.operands, node.inputs, strict=True):
+            if not x.is_pointer:
+                values[x] = self._scalar(value)
+        for x in declared.parameters:
+            if x.name in binding.integers:
+                values[x] = self._index(binding.integers[x.name])
+        launch = list(map(self._index, binding.launch))
+        byte_count = self._index(sum(buffer.byte_count for buffer in passed.values()))
+        status = self._tables.externs.call(op, self._context, values, launch, byte_count)
+        self._return_if(status.differs(Status.OK), status)
+        for x, result in zip(declared.results, op.results, strict=True):
+            if x.role is Role.STATUS:
+                widening = "arith.extsi" if x.dtype.kind == "i" else "arith.extui"
+                code = self._fetch(result).convert(widening, word_type())
+                self._check(code.equals(0), _located(op, declared.failure(x)), [code])
 
     def _launch(self, call: ir.Operation) -> None:
         find = self._pointer if call in self._plan.updates else self._prepare

@@ -8,6 +8,7 @@ from tensorc.dialects import model, traversal, types
 from tensorc.dialects.diagnostics import CompileError, LocatedError
 from tensorc.dialects.shapes import Shapes
 from tensorc.lowering.entry import EntryLowering, Tables
+from tensorc.lowering.externs import Externs
 from tensorc.lowering.launchers import Launchers
 from tensorc.lowering.targets import Target, find_target
 from tensorc.runtime.manifest import EntryPoint, Manifest, TensorSpec
@@ -18,7 +19,8 @@ MANIFEST = "tc.manifest"
 
 def lower_to_native(module: ir.Module, target: Target) -> None:
     sources = traversal.functions(module)
-    tables = Tables(Launchers(module, target))
+    launchers = Launchers(module, target)
+    tables = Tables(launchers, Externs(target, launchers))
     functions, entry_points = model.entry_points(module), []
     with ir.InsertionPoint(module.body):
         for number, function in enumerate(functions):
@@ -35,6 +37,7 @@ def lower_to_native(module: ir.Module, target: Target) -> None:
         weights=list(tables.weights.values()),
         checks=list(tables.checks),
         slot_count=tables.slot_count,
+        externs=list(tables.externs.listed),
     )
     manifest = Manifest(entry_points, [variant], model.remarks(module), initial_state)
     module.operation.attributes[MANIFEST] = ir.StringAttr.get(manifest.to_json())

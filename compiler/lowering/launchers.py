@@ -32,6 +32,9 @@ class Launchers:
     def sites(self) -> list[Site]:
         return list(self._recording.sites)
 
+    def site_number(self, site: Site) -> int:
+        return self._recording.sites.setdefault(site, len(self._recording.sites))
+
     def callee(
         self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]
     ) -> tuple[str, list[ir.Value]]:

@@ -60,7 +60,9 @@ def _merges(
 def _needs_device(op: ir.Operation, defined: ir.Value) -> bool:
     if op.name == "tc.reshape":
         return False
-    if op.name == "tc.weight" or any(size != 1 for size in types.static_sizes(defined.type)):
+    if op.name in ("tc.weight", "tc.extern"):
+        return True
+    if any(size != 1 for size in types.static_sizes(defined.type)):
         return True
     if op.name != "func.call":
         return False

@@ -34,11 +34,14 @@ def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:
     needs = Needs()
     if op.name in OPS:
         node = shapes.node(op)
-        inferred = shapes.infer(node, needs)
+        results = shapes.infer(node, needs)
         if needs.conditions and "starts" in node.params:
             _region_does_not_wrap(shapes, node, needs)
-        if isinstance(inferred, TensorType):
-            needs.same_shape(shapes.shape(op.result), inferred.shape, "a type states other sizes")
+        for position, inferred in enumerate(results):
+            if not isinstance(inferred, TensorType):
+                continue
+            stated = shapes.shape(op.results[position])
+            needs.same_shape(stated, inferred.shape, "a type states other sizes")
             if all(inferred.shape != shapes.shape(operand) for operand in op.operands):
                 _stays_countable(inferred.shape, needs)
     elif op.name == "linalg.generic":

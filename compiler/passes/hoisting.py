@@ -13,6 +13,7 @@ from tensorc.dialects import dims, traversal
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.shapes import Shapes
 from tensorc.passes.checks import unproved_conditions
+from tensorc.passes.cleanup import is_pure
 
 
 def hoist_invariants(function: ir.Operation) -> None:
@@ -30,7 +31,7 @@ def hoist_invariants(function: ir.Operation) -> None:
 def _is_always_safe(shapes: Shapes, op: ir.Operation) -> bool:
     if op.name in OPS:
         # A tc.empty stays, so that the update which fills it need not copy it on every trip.
-        return op.name not in ("tc.assert", "tc.empty") and not unproved_conditions(shapes, op)
+        return op.name != "tc.empty" and is_pure(op) and not unproved_conditions(shapes, op)
     if op.name == "arith.floordivsi" and isinstance(op.result.type, ir.IndexType):
         return dims.is_nonnegative(shapes.dim(op.operands[1]) - 1)
     can_fail = "div" in op.name or "rem" in op.name

@@ -123,7 +123,7 @@ def fold_constants(b: Builder, node: Node) -> Value | None:
 def state_known_sizes(b: Builder, node: Node) -> Value | None:
     """A size operand that has become a constant moves into the attribute."""
     sizes = list(node.op.operands)[len(node.inputs) :]
-    if any(isinstance(b.dim(size), int) for size in sizes):
+    if not node.record.has_mixed_lists and any(isinstance(b.dim(size), int) for size in sizes):
         return rebuild(b, node, node.inputs)
     return None
 

@@ -49,10 +49,16 @@ typedef struct {
   void **arguments, **extra;
 } LaunchRequest;
 
+/* What a test runs in place of a foreign kernel. `geometry` is the grid, the block and the bytes of
+ * shared memory. */
+typedef void (*Imitation)(const unsigned *geometry, const uint64_t *arguments);
+
 /* A checked request with its own copy of the arguments. Free it with `free`. */
 typedef struct {
   Handle function;
   Launch launch;
+  Imitation imitation;
+  unsigned geometry[7];
   size_t bytes;
   uint64_t arguments[];
 } KernelCall;

@@ -18,6 +18,7 @@ typedef struct {
   const char *name;
   int64_t threads; /* 0 if any number will do */
   int64_t parameter_count;
+  Imitation imitation; /* for an image that has no library */
 } KernelRecord;
 
 typedef struct Registration {
@@ -123,9 +124,9 @@ Status load_module(Handle *handle, const void *image) {
   Registration *registration = image ? find_registration(image) : NULL;
   if (!registration)
     return refuse(INVALID_IMAGE, "the emulator has no code for this image; it runs only programs "
-                  "that this process compiled with emulate=True");
-  void *library = open_library(registration);
-  if (!library) {
+                  "that this process compiled with emulate=True, and no PTX or cubin file");
+  void *library = registration->library_bytes ? open_library(registration) : NULL;
+  if (registration->library_bytes && !library) {
     const char *reason = dlerror();
     return refuse(INVALID_IMAGE, "the emulator cannot load its kernels: %s", reason ? reason : "");
   }
@@ -140,7 +141,7 @@ Status load_module(Handle *handle, const void *image) {
     sprintf(symbol, "tc_kernel_%zu", index);
     Function *function = new_object(FUNCTION, sizeof *function, &module->functions[index]);
     function->record = &registration->kernels[index];
-    function->code = (void (*)(const uint64_t *))dlsym(library, symbol);
+    if (library) function->code = (void (*)(const uint64_t *))dlsym(library, symbol);
     function->shared_bytes = device.is_nvidia ? DEFAULT_CUDA_SHARED_BYTES : device.shared_bytes;
   }
   return SUCCESS;
@@ -153,7 +154,7 @@ Status unload_module(Handle handle) {
   Registration *registration = module->registration;
   for (size_t index = 0; index < registration->kernel_count; index++)
     delete_object(module->functions[index]);
-  dlclose(module->library);
+  if (module->library) dlclose(module->library);
   delete_object(handle);
   if (!--registration->modules) retire(registration);
   return SUCCESS;
@@ -184,7 +185,7 @@ static Status check_launch(const Function *function, const LaunchRequest *reques
   const char *name = function->record->name;
   unsigned blocks = request->grid[0], threads = request->block[0];
   Status bad_shape = device.is_nvidia ? INVALID_VALUE : INVALID_CONFIGURATION;
-  for (int axis = 1; axis < 3; axis++)
+  for (int axis = 1; axis < 3 && !function->record->imitation; axis++)
     if (request->grid[axis] != 1 || request->block[axis] != 1)
       return refuse(NOT_SUPPORTED, "kernel %s: the emulator launches along x only", name);
   /* AMD counts a grid in threads, in 32 bits. */
@@ -213,6 +214,10 @@ Status prepare_call(KernelCall **prepared, const LaunchRequest *request) {
   KernelCall *call = *prepared = resize(NULL, bytes);
   call->function = request->function;
   call->bytes = bytes;
+  call->imitation = function->record->imitation;
+  memcpy(call->geometry, request->grid, sizeof request->grid);
+  memcpy(call->geometry + 3, request->block, sizeof request->block);
+  call->geometry[6] = request->shared_bytes;
   call->launch = (Launch){function->record->name, function->code,    call->arguments,
                           request->grid[0],       request->block[0], request->shared_bytes};
   for (size_t index = 0; index < count; index++)

@@ -48,7 +48,11 @@ static void complete_event(Handle handle) {
 }
 
 static Status perform(const Work *work) {
-  if (work->kind == RUN) return run_kernel(&((KernelCall *)work->owned)->launch);
+  if (work->kind == RUN) {
+    const KernelCall *call = work->owned;
+    if (!call->imitation) return run_kernel(&call->launch);
+    call->imitation(call->geometry, call->arguments);
+  }
   if (work->kind == RECORD) complete_event(work->event);
   if (work->kind == COPY) memmove(work->to, work->from, work->bytes);
   if (work->kind == FILL)
@@ -149,6 +153,9 @@ static uint8_t *device_side(uint64_t address, size_t bytes) {
     refuse(INVALID_VALUE, "cannot reach %zu bytes at %s", bytes, describe_address(address));
   return data;
 }
+
+/* For an imitation, which runs under the lock. Null outside every allocation. */
+EXPORT void *tc_stand_in_view(uint64_t address, size_t bytes) { return host_view(address, bytes); }
 
 static bool is_host_side(const void *pointer) {
   if (pointer && !is_device_address((uintptr_t)pointer)) return true;

@@ -113,12 +113,16 @@ class _Trace:
                 op.erase()
             elif op.name == "tc.weight":
                 used.add(op.attributes["name"].value)
+            elif op.name == "tc.extern":
+                used.add(op.attributes["library"].value)
         for name in self._model.weights.keys() - used:
             del self._model.weights[name]
 
 
 def _is_scalar_work(op: ir.Operation) -> bool:
     """Such an op implies no check of sizes, which erasing it would lose."""
+    if op.name == "tc.extern":
+        return False
     values = [op.result, *op.operands] if op.name != "tensor.dim" else []
     return not any(types.is_tensor(value.type) and value.type.rank for value in values)
 

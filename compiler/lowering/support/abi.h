@@ -22,7 +22,10 @@ typedef struct {
 /* One task of a kernel. `scratch` belongs to the thread that runs it. */
 typedef void (*tc_task)(const void *arguments, int64_t task, void *scratch);
 
-/* One launch of a GPU kernel, in one dimension. Each of its parameters is one word. */
+/* One launch of a GPU kernel, in one dimension. Each of its parameters is one word.
+ *
+ * Kernel -1 - k is the variant's k-th extern. Its launch has three dimensions: `arguments` begins
+ * with the blocks along y and z, and then the threads along y and z. */
 typedef struct {
   int64_t kernel; /* in the variant's `kernels` */
   int64_t blocks, threads, shared_bytes, argument_count;

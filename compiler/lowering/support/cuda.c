@@ -58,8 +58,9 @@ static bool allow_shared(void *function, int bytes) {
 }
 
 bool driver_launch(const tc_launch *launch, void *stream) {
-  return CALL(cuLaunchKernel, launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
-              launch->shared_bytes, stream, launch->arguments, NULL);
+  return CALL(cuLaunchKernel, launch->function, launch->blocks, launch->blocks_y, launch->blocks_z,
+              launch->threads, launch->threads_y, launch->threads_z, launch->shared_bytes, stream,
+              launch->arguments, NULL);
 }
 
 bool driver_allocate(void **data, int64_t bytes) {
@@ -110,8 +111,8 @@ bool driver_destroy_event(void *event) { return CALL(cuEventDestroy_v2, event); 
 static CUDA_KERNEL_NODE_PARAMS_v2 node_of(const tc_launch *launch) {
   return (CUDA_KERNEL_NODE_PARAMS_v2){
       .func = launch->function,
-      .gridDimX = launch->blocks, .gridDimY = 1, .gridDimZ = 1,
-      .blockDimX = launch->threads, .blockDimY = 1, .blockDimZ = 1,
+      .gridDimX = launch->blocks, .gridDimY = launch->blocks_y, .gridDimZ = launch->blocks_z,
+      .blockDimX = launch->threads, .blockDimY = launch->threads_y, .blockDimZ = launch->threads_z,
       .sharedMemBytes = launch->shared_bytes,
       .kernelParams = launch->arguments,
   };

@@ -38,6 +38,7 @@ typedef struct {
   void *function;
   unsigned blocks, threads, shared_bytes;
   void **arguments;
+  unsigned blocks_y, blocks_z, threads_y, threads_z; /* 1 but for a foreign CUDA kernel */
 } tc_launch;
 
 typedef struct {

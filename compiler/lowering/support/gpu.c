@@ -115,14 +115,41 @@ int64_t tc_load_module(tc_module **made, const void *image, const char *const *n
   return tc_leave();
 }
 
+/* `allowed_shared_bytes` starts at 0, since static shared memory takes from the default. */
+static bool load_foreign(tc_module *module, const void *const *images, const char *const *names,
+                         int64_t count) {
+  if (!(module->foreign = calloc(count, sizeof(tc_kernel)))) return tc_no_host_memory();
+  module->foreign_count = count;
+  for (int64_t position = 0; position < count; position++) {
+    tc_kernel *kernel = &module->foreign[position];
+    kernel->name = names[position];
+    int64_t first = 0;
+    while (images[first] != images[position]) first++;
+    void *loaded = module->foreign[first].module;
+    if (!loaded && driver_load(&loaded, images[position])) kernel->module = loaded;
+    if (tc_failure() || !driver_find(&kernel->function, loaded, kernel->name))
+      return tc_explain(", for the foreign kernel %s", kernel->name);
+  }
+  return true;
+}
+
+int64_t tc_load_foreign_kernels(tc_module *module, const void *const *images,
+                                const char *const *names, int64_t count) {
+  if (tc_enter()) load_foreign(module, images, names, count);
+  return tc_leave();
+}
+
 void tc_unload_module(tc_module *module) {
   if (tc_is_forked()) return;
   tc_count_modules(-1);
   if (tc_enter()) {
     if (module->handle) driver_unload(module->handle);
+    for (int64_t position = 0; position < module->foreign_count; position++)
+      if (module->foreign[position].module) driver_unload(module->foreign[position].module);
     tc_trim_cache();
   }
   tc_leave();
+  free(module->foreign);
   free(module);
 }
 

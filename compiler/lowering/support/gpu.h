@@ -25,11 +25,13 @@ typedef struct {
   void *function;
   const char *name;
   _Atomic int64_t allowed_shared_bytes;
+  void *module; /* of the first foreign kernel from each image */
 } tc_kernel;
 
 typedef struct {
   void *handle;
-  int64_t kernel_count;
+  int64_t kernel_count, foreign_count;
+  tc_kernel *foreign;
   tc_kernel kernels[];
 } tc_module;
 
@@ -57,6 +59,9 @@ int64_t tc_copy(void *stream, int64_t direction, void *to, const void *from, int
 
 /* The image and the names must outlive the module, and the module its contexts. */
 int64_t tc_load_module(tc_module **, const void *image, const char *const *names, int64_t count);
+/* Once, before any context is made. Kernels whose images are at one address share one load. */
+int64_t tc_load_foreign_kernels(tc_module *, const void *const *images, const char *const *names,
+                                int64_t count);
 void tc_unload_module(tc_module *);
 
 int64_t tc_create_gpu_context(tc_gpu_context **, tc_module *, const void *const *weights,

@@ -50,15 +50,24 @@ static tc_grid *counterpart(const tc_grid *grid, const run *own, const run *othe
   return (tc_grid *)(other->words + ((const int64_t *)grid - own->words));
 }
 
+static tc_kernel *kernel_of(const tc_queue *queue, const tc_grid *grid) {
+  tc_module *module = queue->module;
+  return grid->kernel < 0 ? &module->foreign[-1 - grid->kernel] : &module->kernels[grid->kernel];
+}
+
 static tc_launch launch_of(const tc_queue *queue, tc_grid *grid, void **arguments) {
-  for (int64_t position = 0; position < grid->argument_count; position++)
-    arguments[position] = &grid->arguments[position];
-  void *function = queue->module->kernels[grid->kernel].function;
-  return (tc_launch){function, grid->blocks, grid->threads, grid->shared_bytes, arguments};
+  static const int64_t along_x_only[] = {1, 1, 1, 1};
+  const int64_t *further = grid->kernel < 0 ? grid->arguments : along_x_only;
+  int64_t first = grid->kernel < 0 ? 4 : 0;
+  for (int64_t position = first; position < grid->argument_count; position++)
+    arguments[position - first] = &grid->arguments[position];
+  void *function = kernel_of(queue, grid)->function;
+  return (tc_launch){function,   grid->blocks, grid->threads, grid->shared_bytes, arguments,
+                     further[0], further[1],   further[2],    further[3]};
 }
 
 static bool blame(const tc_queue *queue, const tc_grid *grid) {
-  return tc_explain(", for the kernel %s", queue->module->kernels[grid->kernel].name);
+  return tc_explain(", for the kernel %s", kernel_of(queue, grid)->name);
 }
 
 /* Kernels run later than they are sent, and so do their faults. */
@@ -150,7 +159,7 @@ static bool send_pending(tc_queue *queue) {
   queue->flushes++;
   void *arguments[MAX_ARGUMENTS];
   FOR_EACH_GRID(grid, &queue->pending) {
-    queue->last_kernel = &queue->module->kernels[grid->kernel];
+    queue->last_kernel = kernel_of(queue, grid);
     if (known) continue;
     tc_launch launch = launch_of(queue, grid, arguments);
     if (!driver_launch(&launch, queue->stream)) return blame_sent(queue);
@@ -185,7 +194,7 @@ static bool check_limits(const tc_queue *queue, const tc_grid *grid) {
 /* The limit belongs to the kernel, which threads share, so it only ever rises. */
 static bool allow_shared(const tc_queue *queue, const tc_grid *grid) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  tc_kernel *kernel = &queue->module->kernels[grid->kernel];
+  tc_kernel *kernel = kernel_of(queue, grid);
   if (!vendor.allow_shared || grid->shared_bytes <= kernel->allowed_shared_bytes) return true;
   pthread_mutex_lock(&lock);
   if (grid->shared_bytes > kernel->allowed_shared_bytes &&

@@ -20,7 +20,7 @@ from tensorc.passes.evolution import (
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.folding import Guard
 from tensorc.passes.evolution.notation import show, show_dim
-from tensorc.passes.evolution.reader import Reader
+from tensorc.passes.evolution.reader import Reader, decline_foreign_calls
 from tensorc.passes.evolution.terms import Declined, Term
 
 _WAITING = "tc.waiting"
@@ -79,6 +79,7 @@ class Evolution:
         place = describe_location(op.location)
         notes: list[str] = []
         try:
+            decline_foreign_calls(op)
             if op.name == "scf.while":
                 op, is_guarded = whiles.to_counted_loop(Builder(), op)
                 notes += ["the while is kept for a counter that could wrap"] if is_guarded else []

@@ -10,6 +10,7 @@ from tensorc.dialects import dims, model, traversal, types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
+from tensorc.dialects.ops.externs import EXTERN, declaration_of
 from tensorc.dialects.records import Param
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import BOOL, I64, TensorType
@@ -54,6 +55,13 @@ class Body:
 CloseInner: TypeAlias = Callable[[ir.Operation], Closed]
 
 
+def decline_foreign_calls(loop: ir.Operation) -> None:
+    """A rewrite may run a loop twice, where a closed form fails its check, or at compile time."""
+    for op in traversal.walk(loop):
+        if op.name == EXTERN:
+            raise Declined(f"it calls the foreign function {declaration_of(op).name}")
+
+
 class Reader:
     """Serves one loop and the loops inside it."""
 
@@ -64,6 +72,7 @@ class Reader:
         self._givens = 0
 
     def read(self, op: ir.Operation, close_inner: CloseInner) -> Body:
+        decline_foreign_calls(op)
         if sum(1 for _ in traversal.walk(op)) > MAX_OPS:
             raise Declined(f"its body has more than the limit of {MAX_OPS} ops")
         if not all(types.is_tensor(result.type) for result in op.results):

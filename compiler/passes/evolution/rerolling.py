@@ -243,7 +243,7 @@ class _Block:
 
 def _token(b: Builder, op: ir.Operation) -> Any:
     """Equal for ops that differ only in their operands, or in where a region starts."""
-    if op.name not in OPS:
+    if op.name not in OPS or OPS[op.name].has_mixed_lists:
         return op
     attributes = tuple(item for item in op.attributes.items() if item[0] != "starts")
     return op.name, attributes, tuple((x.type, b.shape(x)) for x in (*op.operands, *op.results))
