@@ -1,4 +1,4 @@
-"""tc-compile: compile a model file or a Python object to a `.tcx` file, or to text."""
+"""tc-compile: compile a model file or a Python object to a `.tcx` file, a C library or text."""
 
 import argparse
 import contextlib
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mlir import ir
 
-from tensorc import api, pipeline
+from tensorc import api, c_library, pipeline
 from tensorc.checking import Checker
 from tensorc.checking.comparing import Tolerance
 from tensorc.checking.splitting import Backend
@@ -29,6 +29,7 @@ from tensorc.tools.inputs import parse_arguments
 _PYTHON_SOURCE = re.compile(r"(.*\.py):([\w.]+)", re.DOTALL)
 _DYNAMIC_AXIS = re.compile(r"(\w+):(-?[0-9]+)=(\w+)")
 _ASSEMBLY = ("ptx", "asm")
+_C_LIBRARY = "c-library"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     _check_usage_of_check(parser, options)
     if options.emit is None and options.output == text.STREAM and not options.check:
         parser.error("name the file to write with -o OUT.tcx, or choose a text form with --emit")
-    if options.emit is not None and "," in options.target:
+    if options.emit == _C_LIBRARY and options.output == text.STREAM:
+        parser.error("name the library to write, as in -o libmodel.so")
+    if options.emit not in (None, _C_LIBRARY) and "," in options.target:
         parser.error("--emit writes the text for one target, so name only one")
     if options.emit == "ptx" and not options.target.startswith("cuda:"):
         parser.error("--emit ptx needs an NVIDIA target, as in --target cuda:sm_80")
@@ -102,8 +105,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--emit",
-        choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY],
-        help="write the text of a stage instead, by default to standard output",
+        choices=[*pipeline.STAGE_NAMES, *_ASSEMBLY, _C_LIBRARY],
+        help="write the text of a stage instead, by default to standard output; "
+        "or a shared library and its header, for C",
     )
     parser.add_argument("--weights", choices=WEIGHTS, help="store the weights of products as this")
     parser.add_argument(
@@ -176,6 +180,8 @@ def _compile(
     python = _PYTHON_SOURCE.fullmatch(options.source)
     path = Path(python[1] if python else options.source)
     _check_output(path, options)
+    if options.emit == _C_LIBRARY:
+        c_library.check_request(options.target, Path(options.output))
 
     announce(f"reading {options.source}")
     # What the user's code prints must not end up in the emitted text.
@@ -193,6 +199,9 @@ def _compile(
         if options.emit is None:
             with progress.shown():
                 pipeline.build(model, settings).save(options.output)
+        elif options.emit == _C_LIBRARY:
+            with progress.shown():
+                c_library.write(model, settings, Path(options.output))
         elif options.emit in _ASSEMBLY:
             text.write(pipeline.assembly(model.module, settings), options.output)
         else:
@@ -237,7 +246,8 @@ def _check(
 def _check_output(source: Path, options: argparse.Namespace) -> None:
     """Refuse before the work is done, not after."""
     output = Path(options.output)
-    if options.emit is not None and text.is_stream(options.output) and not output.is_dir():
+    is_text = options.emit not in (None, _C_LIBRARY)
+    if is_text and text.is_stream(options.output) and not output.is_dir():
         return
     if text.is_stream(options.output) or not options.output:
         raise CompileError(f"cannot write {output}: it is not a regular file")
