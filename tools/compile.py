@@ -182,6 +182,8 @@ def _compile(
     _check_output(path, options)
     if options.emit == _C_LIBRARY:
         c_library.check_request(options.target, Path(options.output))
+        if path.suffix == ".tcx":
+            raise CompileError(f"the code in {path} is already linked; name its source instead")
 
     announce(f"reading {options.source}")
     # What the user's code prints must not end up in the emitted text.

@@ -395,9 +395,18 @@ def test_what_is_refused(tmp_path, name, target, message):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["int mine(void);\n"]
 
 
-def test_the_tool_wants_a_file_to_write(folder):
+def test_a_foreign_function_is_refused(tmp_path):
+    root = tc.extern("libm.so.6", "float cbrtf(float x)")
+    with pytest.raises(tc.CompileError, match=r"cannot call cbrtf in libm\.so\.6"):
+        write_library(tmp_path / "libroot.so", lambda x: root(x), np.float32(8))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_tool_wants_a_source_and_a_file_to_write(folder):
     refused = run(TC_COMPILE, "store.mlir", "--emit", "c-library", cwd=folder, status=2)
     assert "-o libmodel.so" in refused.stderr
+    refused = run(TC_COMPILE, "m.tcx", "--emit", "c-library", "-o", "m.so", cwd=folder, status=1)
+    assert "already linked" in refused.stderr
 
 
 @pytest.mark.slow
