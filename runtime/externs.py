@@ -28,7 +28,7 @@ def find_function(extern: Extern, folder: str | None) -> int:
     path = next(filter(os.path.exists, places), name)
     try:
         library = _open(path)
-    except OSError as problem:
+    except (OSError, ValueError) as problem:
         absent = "" if path in places else "".join(f"there is no {x}; " for x in places)
         raise DeviceError(
             f"cannot load the library {extern.library}, which {extern.symbol} is in: "

@@ -56,7 +56,7 @@ def checked(entries: Mapping[Any, Any], request: Request) -> dict[str, tuple[Any
 
 def merge(parts: Mapping[str, Model], files: Collection[str]) -> Model:
     """The parts are used up. `files` names those that were read from a file."""
-    merger = _Merger(files)
+    merger = _Merger(parts, files)
     for name, part in parts.items():
         merger.collect_state(name, part)
     for name, part in parts.items():
@@ -65,8 +65,9 @@ def merge(parts: Mapping[str, Model], files: Collection[str]) -> Model:
 
 
 class _Merger:
-    def __init__(self, files: Collection[str]) -> None:
+    def __init__(self, entries: Collection[str], files: Collection[str]) -> None:
         self.model = Model()
+        self._symbols = set(entries)
         self._files = files
         self._states: dict[Hashable, State] = {}
         self._weights: dict[Hashable, list[str]] = {}
@@ -79,7 +80,7 @@ class _Merger:
             identity = self._identity(entry, state.name, state.initial)
             if identity not in self._states:
                 self._refuse_overlap(entry, state.initial)
-                name = _unused(state.name, entry, {x.name for x in self._states.values()})
+                name = _unused(state.name, f"{entry}.", {x.name for x in self._states.values()})
                 self._states[identity] = State(name, state.initial)
             elif not _is_equal(self._states[identity].initial, state.initial):
                 raise CompileError(f"state {state.name!r} differs between the entry points")
@@ -93,6 +94,12 @@ class _Merger:
                 )
 
     def add(self, entry: str, part: Model) -> None:
+        self._share_tensors(entry, part)
+        self._add_code(entry, part)
+        for remark in models.remarks(part.module):
+            models.add_remark(self.model.module, remark)
+
+    def _share_tensors(self, entry: str, part: Model) -> None:
         [function] = models.entry_points(part.module)
         for constant in part.constants:
             self._refuse_overlap(entry, constant)
@@ -115,12 +122,33 @@ class _Merger:
                 self._refuse_overlap(entry, array)
                 names[name] = self._store(entry, name, array)
             op.attributes["name"] = ir.StringAttr.get(names[name])
+        for op in traversal.walk(function):
+            # A foreign kernel's code is named after its content.
+            if op.name == "tc.extern" and (name := op.attributes["library"].value) in part.weights:
+                self.model.weights[name] = part.weights[name]
         if read:
             persistence.read_as_state(self.model, function, read)
-        function.attributes["sym_name"] = ir.StringAttr.get(entry)
-        function.clone(ip=ir.InsertionPoint(self.model.module.body))
-        for remark in models.remarks(part.module):
-            models.add_remark(self.model.module, remark)
+
+    def _add_code(self, entry: str, part: Model) -> None:
+        """The entry point, with the user's kernels and the libraries that it calls."""
+        symbols: dict[str, str] = {}
+        for function in traversal.functions(part.module):
+            name = traversal.symbol_name(function)
+            is_kernel = traversal.is_private(function)
+            symbols[name] = _unused(name, f"{entry}_", self._symbols) if is_kernel else entry
+            self._symbols.add(symbols[name])
+            function.attributes["sym_name"] = ir.StringAttr.get(symbols[name])
+        for op in traversal.walk(part.module.operation):
+            if op.name == "func.call":
+                callee = symbols[op.attributes["callee"].value]
+                op.attributes["callee"] = ir.FlatSymbolRefAttr.get(callee)
+            elif (
+                op.name == "tc.extern" and (name := op.attributes["library"].value) in part.weights
+            ):
+                stored = self._store(entry, name, part.weights[name])
+                op.attributes["library"] = ir.StringAttr.get(stored)
+        for function in traversal.functions(part.module):
+            function.clone(ip=ir.InsertionPoint(self.model.module.body))
 
     def _store(self, entry: str, name: str, array: Array) -> str:
         weights = self.model.weights
@@ -129,7 +157,7 @@ class _Merger:
         for other in alike:
             if _is_equal(weights[other], array):
                 return other
-        alike.append(_unused(name, entry, weights))
+        alike.append(_unused(name, f"{entry}.", weights))
         weights[alike[-1]] = array
         return alike[-1]
 
@@ -173,7 +201,7 @@ def _is_equal(left: Array, right: Array) -> bool:
     return left.dtype == right.dtype and np.array_equal(left.view(bits), right.view(bits))
 
 
-def _unused(name: str, entry: str, taken: Collection[str]) -> str:
+def _unused(name: str, prefix: str, taken: Collection[str]) -> str:
     while name in taken:
-        name = f"{entry}.{name}"
+        name = prefix + name
     return name

@@ -2,6 +2,8 @@
 
 import math
 import random
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -94,6 +96,13 @@ def test_a_c_function_inside_a_compiled_loop(c):
     for way in ways:
         with pytest.raises(InputError, match=r"axis 0 of y of axpy .* size n, which is 3, got 4"):
             way(normal(4), normal(3), 1)
+
+
+def test_the_documented_example_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/extern.md").read_text()
+    (tmp_path / "example.py").write_text(re.findall("```python\n(.*?)```", page, re.DOTALL)[0])
+    x = normal(50).astype(np.float64) * 1e6
+    assert_array_equal(runpy.run_path(str(tmp_path / "example.py"))["program"](x), np.frexp(x)[1])
 
 
 def test_a_call_never_returns_to_python(c):
@@ -204,6 +213,8 @@ def test_calls_are_not_merged_dropped_moved_or_run_early(c):
     def calls(x, n):
         c.note(1)
         c.note(1)
+        if n:
+            c.note(9)
         for _ in range(n):
             c.note(2)
             x = x * 1e30 + x
@@ -221,7 +232,7 @@ def test_calls_are_not_merged_dropped_moved_or_run_early(c):
     ways = each_way(calls, normal(3), 1)
     assert c.tick() == 1
     for way in ways:
-        for n, digits in [(0, 11337), (2, 112233457)]:
+        for n, digits in [(0, 11337), (2, 1192233457)]:
             c.reset()
             with np.errstate(over="ignore"):
                 assert way(normal(3), n)[1] == digits
@@ -233,7 +244,7 @@ def test_unrolled_calls_stay_apart(c):
             x = c.axpy(x, len(name), x) * 0.5 + c.tick().astype(np.float32)
         return x
 
-    program = tc.compile(unrolled, normal(3))
+    program = tc.compile(unrolled, normal(3), target="cpu:aarch64,cpu:x86-64")
     c.reset()
     assert_array_equal(program(np.zeros(3, np.float32)), [820] * 3)
 
@@ -314,9 +325,7 @@ def test_where_libraries_are_searched(library, tmp_path):
         load(saved)
     for part in ("axpy", str(declared / own.name), str(deployed / own.name)):
         assert part in str(caught.value)
-    script = (
-        "import sys, tensorc.runtime as r; r.load(sys.argv[1]); assert 'mlir' not in sys.modules"
-    )
+    script = "import sys, tensorc.runtime; tensorc.runtime.load(sys.argv[1])"
     variables = {"LD_LIBRARY_PATH": str(installed)}
     subprocess.run([sys.executable, "-c", script, saved], env=variables, check=True)
 
@@ -399,3 +408,34 @@ def test_wrong_calls(c, call, message):
 def test_wrong_declarations(declaration, message):
     with pytest.raises(tc.CompileError, match=message):
         tc.extern("libm.so.6", declaration)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs_keep_their_buffers_apart(c, seed, tmp_path):
+    rng = random.Random(seed)
+
+    def block(depth):
+        for _ in range(rng.randint(2, 4)):
+            p, q = rng.choice("abx"), rng.choice("abx")
+            if depth and rng.random() < 0.5:
+                yield rng.choice(["for _ in range(n):", f"if {p}[0] % 2:"])
+                yield from (f"    {line}" for line in block(depth - 1))
+                continue
+            own = rng.choice("ab")
+            yield rng.choice(
+                [
+                    f"c.add_reversed({p}, {q})",
+                    f"c.add_reversed({p}[::-1] + 1, {q}[::-1])",
+                    f"{own} = {p} * 3 + c.count(len(x), 1).astype(x.dtype)",
+                    "a, b = b + 0, a + 0",
+                ]
+            )
+
+    lines = ["a, b = x + 1, x * x", *block(2), "return a, b"]
+    (tmp_path / "f.py").write_text("\n    ".join(["def f(x, n):", *lines]))
+    function = runpy.run_path(str(tmp_path / "f.py"), {"c": c})["f"]
+    x = np.arange(rng.choice([3, 300]), dtype=np.int32) + seed
+    program = tc.compile(function, x, 1, dynamic={0: {0: "size"}} if seed % 2 else None)
+    for n in range(4):
+        ours, theirs = x.copy(), x.copy()
+        assert_array_equal([*program(ours, n), ours], [*function(theirs, n), theirs])

@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 
 import tensorc as tc
 from tensorc import emulator
+from tensorc.frontends.entries import Entry
 from tensorc.runtime import ArtifactError, DeviceError, InputError, Program
 from tensorc.runtime.artifact import Artifact
 
@@ -69,6 +70,16 @@ def low(word, code):
     return struct.unpack_from(code, struct.pack("<Q", word))[0]
 
 
+def imitated_transpose(driver, launches):
+    def transpose(geometry, words):
+        rows, scale, columns = low(words[0], "I"), low(words[2], "f"), low(words[4], "I")
+        launches.append((geometry, rows, scale, columns))
+        x = floats(driver, words[1], rows, columns)
+        floats(driver, words[3], columns, rows)[...] = scale * x.T
+
+    return transpose
+
+
 def embedded(path):
     [image] = [x.tobytes() for name, x in load_file(path).items() if name.startswith("extern/")]
     return image
@@ -81,13 +92,7 @@ def test_the_assembler_accepts_the_kits_kernel():
 @pytest.mark.parametrize("kind", ["ptx", "cubin"])
 def test_a_foreign_kernel_is_embedded_loaded_and_launched(kind, driver, tmp_path):
     launches = []
-
-    def transpose(geometry, words):
-        rows, scale, columns = low(words[0], "I"), low(words[2], "f"), low(words[4], "I")
-        launches.append((geometry, rows, scale, columns))
-        x = floats(driver, words[1], rows, columns)
-        floats(driver, words[3], columns, rows)[...] = scale * x.T
-
+    transpose = imitated_transpose(driver, launches)
     # The program comes from a saved module, and by then the cubin's file is gone.
     source, dynamic = foreign.source(kind, CUDA), {0: {0: "rows"}}
     tc.trace(source, normal(5, 40), 1.0, dynamic=dynamic).save(tmp_path / "m.mlir")
@@ -171,6 +176,12 @@ def test_code_that_the_driver_refuses_is_named_at_load(tmp_path):
             tc.compile(idle, target=target)
     with pytest.raises(InputError, match="only a compiled program can run"):
         idle()
+
+
+def test_entry_points_share_a_file(pair, tmp_path):
+    idle = tc.extern(pair, "__global__ void idle()", grid=1, block=1)
+    tc.compile({"a": Entry(idle), "b": Entry(idle)}, target=CUDA).save(tmp_path / "m.tcx")
+    assert embedded(tmp_path / "m.tcx") == pair.read_bytes()
 
 
 def test_a_declaration_must_match_the_file(pair):

@@ -153,7 +153,7 @@ def call_on_arrays(
     declared = declarations.parse(declaration, launch)
     if declared.is_kernel:
         raise InvalidOp(f"{declared.name} is a CUDA kernel, which only a compiled program can run")
-    inputs = [np.require(x, requirements="CA") for x in arrays]
+    inputs = [np.require(x, requirements=["C", "A"]) for x in arrays]
     binding = Binding(Needs(), declared, [TensorType(x.shape, x.dtype) for x in inputs], sizes)
     memory = dict(zip(declared.operands, inputs, strict=True))
     for x, type in zip(declared.results, binding.results, strict=True):
@@ -178,7 +178,8 @@ def _call(address: int, declared: Declaration, memory: dict[Parameter, Array]) -
         return memory[x].ctypes.data if x.is_pointer else memory[x].item()
 
     returned = declared.returned
-    prototype = ctypes.CFUNCTYPE(returned and c_type(returned), *map(c_type, declared.parameters))
+    result_type = c_type(returned) if returned else None
+    prototype = ctypes.CFUNCTYPE(result_type, *map(c_type, declared.parameters))
     value = prototype(address)(*map(passed, declared.parameters))
     if returned:
         memory[returned][...] = value
