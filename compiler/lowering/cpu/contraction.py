@@ -46,7 +46,7 @@ def generate(launcher: Launcher) -> bool:
     row_blocks = dims.ceil_divide(product.rows, schedule.rows)
     grid = (product.batch, row_blocks, dims.ceil_divide(product.panels, schedule.panels))
 
-    [packed] = panels.pack(launcher, [product], row_blocks)
+    packed = panels.pack(launcher, product, row_blocks)
     output_size = estimate(product.batch * product.rows * product.columns)
     is_large = output_size * product.dtype.itemsize >= 2 * kernel.target.l2_bytes
     is_finished_in_registers = (
@@ -79,7 +79,7 @@ def generate(launcher: Launcher) -> bool:
             return
         sums = Matrix(frame.scratch(schedule.rows * stride, product.dtype), stride)
         multiply(reader, product, block, sums, panels=packed(reader))
-        write_block(reader, product, block, sums)
+        _write_block(reader, product, block, sums)
 
     launcher.run(dims.product(grid), task, product.work)
     return True
@@ -116,7 +116,7 @@ def choose_schedule(product: Product, kernel: CpuKernel) -> Schedule:
     return Schedule(rows, count, count)
 
 
-def write_block(reader: CpuReader, product: Product, block: Block, sums: Matrix) -> None:
+def _write_block(reader: CpuReader, product: Product, block: Block, sums: Matrix) -> None:
     """Compute the output wherever it depends on the block of the product in `sums`."""
     frame = reader.frame
 

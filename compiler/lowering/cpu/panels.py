@@ -4,7 +4,7 @@ A task copies what it needs into its own scratch. Where several blocks of rows w
 same panels, one launch before theirs packs all of them, once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
@@ -22,25 +22,18 @@ Panels = Callable[[CpuReader], Memory | None]
 """Where a task finds a product's packed panels, if there are any."""
 
 
-def pack(launcher: Launcher, products: Sequence[Product], row_blocks: Dim) -> list[Panels]:
-    """For products of one dtype, whose rows are cut into so many blocks."""
-    if estimate(row_blocks) < MIN_ROW_BLOCKS or all(product.is_prepacked for product in products):
-        return [lambda _: None] * len(products)
-    sizes = [0 if x.is_prepacked else panel_address(x, x.batch, 0) for x in products]
-    launcher.share(sum(sizes), products[0].panel_dtype)
-    return [_pack_one(launcher, x, sum(sizes[:n])) for n, x in enumerate(products)]
-
-
-def _pack_one(launcher: Launcher, product: Product, first: Dim) -> Panels:
-    if product.is_prepacked:
+def pack(launcher: Launcher, product: Product, row_blocks: Dim) -> Panels:
+    """For a product whose rows are cut into so many blocks."""
+    if estimate(row_blocks) < MIN_ROW_BLOCKS or product.is_prepacked:
         return lambda _: None
+    launcher.share(panel_address(product, product.batch, 0), product.panel_dtype)
     # Neighbouring panels come one after the other, since they share cache lines and pages.
     grid = (product.batch, product.blocks, product.panels)
     count, work = dims.product(grid), 2 * product.block_depth * product.width
     per_task = max(TASK_WORK // work, 1)
 
     def panels(reader: CpuReader) -> Memory:
-        return reader.frame.at(reader.memory[SHARED], first)
+        return reader.memory[SHARED]
 
     def copy(reader: CpuReader, number: Dim) -> None:
         batch, block, panel = map(reader.frame.name, dims.delinearize(number, grid), grid)

@@ -138,19 +138,13 @@ class Sweep(Terms):
 
 
 class RowProgram(Rows):
-    """The sweeps that compute one row of `value`. `given` are tensors that the caller holds."""
+    """The sweeps that compute one row of `value`."""
 
-    def __init__(
-        self,
-        launcher: Launcher,
-        folds: Sequence[Fold],
-        value: ir.Value,
-        given: Sequence[ir.Value] = (),
-    ) -> None:
+    def __init__(self, launcher: Launcher, folds: Sequence[Fold], value: ir.Value) -> None:
         super().__init__(launcher.kernel, folds, value)
         kernel = launcher.kernel
         self._lanes = kernel.vector_lanes()
-        held = [*given, *(fold.generic.op.result for fold in folds)]
+        held = [fold.generic.op.result for fold in folds]
         self.sweeps = [Sweep(launcher, fold, held) for fold in folds]
         self.totals: list[Callable[[CpuReader, Dim], Num]] = [sweep.emit for sweep in self.sweeps]
         self.reads_along_rows = self.sweeps[0].is_along_rows(self._lanes)

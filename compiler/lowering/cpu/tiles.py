@@ -55,17 +55,16 @@ def multiply(
     product: Product,
     block: Block,
     sums: Matrix | Finish,
-    left: Matrix | None = None,
     panels: Memory | None = None,
 ) -> None:
     """Fill `sums` with a block of the product; or, if its depth is one block, hand it over.
 
-    `left`, if given, holds the left side's rows, and `panels` what `panels.pack` made of the right.
+    `panels` is what `panels.pack` made of the right.
     """
     frame = reader.frame
     depth = product.copy_depth
     left_copy = right_copy = None
-    if left is None and not product.reads_left_in_place:
+    if not product.reads_left_in_place:
         left_copy = Matrix(frame.scratch(block.height * depth, product.left_dtype), depth)
     if not product.is_prepacked and panels is None:
         right_copy = frame.scratch(depth * product.width, product.panel_dtype)
@@ -73,9 +72,7 @@ def multiply(
     def over_depth_block(number: Dim) -> None:
         kind = _GroupedTiles if product.is_grouped else _Tiles
         tiles = kind(reader, product, block, number, sums, panels)
-        if left is not None:
-            tiles.read_left_from(left, lambda run, step: run * product.run_length + step)
-        elif left_copy is not None and product.is_left_transposed:
+        if left_copy is not None and product.is_left_transposed:
             tiles.copy_left_by_tiles(left_copy.memory)
         elif left_copy is not None:
             tiles.copy_left(left_copy)
@@ -133,17 +130,17 @@ class _Tiles:
     def _left_in_place(self, first: Dim, row: int, run: Dim, step: Dim) -> tuple[Memory, Dim]:
         return self._stored(self._product.left, self._loops(first + row, 0, run, step))
 
-    def read_left_from(self, matrix: Matrix, column: Callable[[Dim, Dim], Dim]) -> None:
+    def _read_left_from(self, matrix: Matrix) -> None:
         def place(first: Dim, row: int, run: Dim, step: Dim) -> tuple[Memory, Dim]:
             line = (first + row - self._block.rows[0]) * matrix.stride
-            return matrix.memory, line + column(run, step)
+            return matrix.memory, line + self._offset(run, step)
 
         self._left = place
 
     def copy_left(self, copy: Matrix) -> None:
         product, frame = self._product, self._frame
         first, end = self._steps
-        self.read_left_from(copy, self._offset)
+        self._read_left_from(copy)
 
         def copy_run(row: Dim, run: Dim) -> None:
             def copy_steps(position: Dim) -> None:
@@ -342,7 +339,7 @@ class _GroupedTiles(_Tiles):
     def copy_left(self, copy: Matrix) -> None:
         product, frame = self._product, self._frame
         first, end = product.span(self._number)
-        self.read_left_from(copy, self._offset)
+        self._read_left_from(copy)
 
         def clear_group(depth: Dim) -> None:
             def clear_row(row: Dim) -> None:

@@ -1,4 +1,4 @@
-"""Work across the lanes of vectors: scans and transposes."""
+"""Work across the lanes of vectors: scans, sums and transposes."""
 
 from collections.abc import Sequence
 
@@ -44,12 +44,27 @@ def transposed(columns: Sequence[Num]) -> list[Num]:
     rows = list(columns)
     # Swap the off-diagonal blocks of each size, from the largest down.
     for size in (side >> level for level in range(1, side.bit_length())):
-        upper = [lane + side - size if lane & size else lane for lane in range(side)]
-        lower = [lane + side if lane & size else lane + size for lane in range(side)]
+        upper, lower = _swap_orders(side, size)
         for row in (row for row in range(side) if not row & size):
             pair = rows[row], rows[row + size]
             rows[row], rows[row + size] = _shuffled(*pair, upper), _shuffled(*pair, lower)
     return rows
+
+
+def summed(vectors: Sequence[Num]) -> Num:
+    """Lane `i` of the result is the sum of all lanes of vector `i`. There are as many as lanes."""
+    rows, side = list(vectors), len(vectors)
+    for size in (side >> level for level in range(1, side.bit_length())):
+        upper, lower = _swap_orders(side, size)
+        pairs = zip(rows[:size], rows[size:], strict=True)
+        rows = [_shuffled(*pair, upper) + _shuffled(*pair, lower) for pair in pairs]
+    return rows[0]
+
+
+def _swap_orders(side: int, size: int) -> tuple[list[int], list[int]]:
+    upper = [lane + side - size if lane & size else lane for lane in range(side)]
+    lower = [lane + side if lane & size else lane + size for lane in range(side)]
+    return upper, lower
 
 
 def joined(parts: Sequence[Num]) -> Num:

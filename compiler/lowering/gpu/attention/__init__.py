@@ -9,10 +9,11 @@ from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.attention.horizon import Horizon
 from tensorc.lowering.gpu.attention.schedule import choose_schedules
 from tensorc.lowering.gpu.launch import Launcher
+from tensorc.lowering.kernels.attention import is_attention
 
 
 def generate(launcher: Launcher) -> bool:
-    attention = Attention.of(launcher.kernel)
+    attention = Attention(launcher.kernel) if is_attention(launcher.kernel) else None
     if attention is None:
         return False
     horizon = Horizon(launcher, attention)

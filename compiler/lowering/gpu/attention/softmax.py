@@ -79,10 +79,7 @@ class Softmax:
         return Partial(first.peak, first.total + second.total, sums)
 
     def means(self, partial: Partial) -> list[Num]:
-        """If no key was visible, zeros, or NaN for a plain softmax."""
-        share = 1 / partial.total
-        if not self._attention.is_plain:
-            share = partial.total.equals(0).select(0, share)
+        share = self._attention.share(partial.total)
         return [x * share for x in partial.sums]
 
     def _exp(self, x: Num) -> Num:
