@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tensorc.api import compile, trace
     from tensorc.checking import MismatchError, check
     from tensorc.dialects.diagnostics import CompileError
+    from tensorc.frontends.entries import Entry
     from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
     from tensorc.frontends.numpy.externs import extern
     from tensorc.frontends.torch.custom import register_decomposition
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "compile": "tensorc.api",
     "trace": "tensorc.api",
+    "Entry": "tensorc.frontends.entries",
     "check": "tensorc.checking",
     "MismatchError": "tensorc.checking",
     "CompileError": "tensorc.runtime.errors",
@@ -32,6 +34,7 @@ _PACKAGES = ("llm", "nn")
 
 __all__ = [
     "CompileError",
+    "Entry",
     "MismatchError",
     "check",
     "compile",

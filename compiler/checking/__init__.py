@@ -71,6 +71,8 @@ class Checker:
     """A source and its program."""
 
     def __init__(self, source: Any, request: Request, backend: Backend) -> None:
+        if isinstance(source, Mapping) and not callable(source):
+            raise CompileError("a check takes one source; check each entry point by itself")
         self._source, self._request, self._backend = source, request, backend
         self.model = self._trace()
         with mlir_context():
