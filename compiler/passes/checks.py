@@ -22,12 +22,16 @@ from tensorc.dialects.types import TensorType
 
 def insert_checks(function: ir.Operation) -> None:
     b = Builder()
+    # Each layer of a model repeats the conditions of the first, and one check serves for all.
+    checked: set[tuple[ir.Block, dims.Dim, bool]] = set()
     for op in list(traversal.walk(function)):
         with blaming(op.location):
             conditions = unproved_conditions(b, op)
         with ir.InsertionPoint(op), op.location:
             for condition in conditions:
-                b.require_sizes(condition)
+                if (claim := (op.block, condition.value, condition.is_equality)) not in checked:
+                    checked.add(claim)
+                    b.require_sizes(condition)
 
 
 def unproved_conditions(shapes: Shapes, op: ir.Operation) -> list[Condition]:

@@ -52,10 +52,27 @@ def _stem(group: Group) -> str:
     return str((group.anchor or group.root).name.split(".")[1])
 
 
+def _in_order_of_need(group: Group) -> list[ir.Operation]:
+    """Each op after its operands. Program order would tell layers apart that share a constant."""
+    members = set(group.members)
+    ordered: dict[ir.Operation, None] = {}
+
+    def add(op: ir.Operation | None) -> None:
+        if op is not None and op in members and op not in ordered:
+            for operand in op.operands:
+                add(traversal.defining_op(operand))
+            ordered[op] = None
+
+    for value in traversal.captured_values(group.root):
+        add(traversal.defining_op(value))
+    add(group.root)
+    return list(ordered)
+
+
 class _Outline:
     def __init__(self, host: Builder, group: Group) -> None:
         self._host, self._root = host, group.root
-        self._ops = group.members[::-1]
+        self._ops = _in_order_of_need(group)
         self._nodes = {op: self._with_free_starts(op) for op in self._ops if op.name in OPS}
         inside = {result for op in self._ops for result in op.results}
         reads = [value for op in self._ops for value in self._inputs_of(op) if value not in inside]
