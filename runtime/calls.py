@@ -56,8 +56,17 @@ class Call:
         self._code = code
         self._function = code.function(entry.symbol)
         self._state = state
-        self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in entry.arguments]
-        self._results = [(spec, spec.numpy_dtype, _small_shape(spec)) for spec in entry.results]
+        self._slot_count = len(entry.arguments)
+        arguments, self._state_read = _split_off_state(entry.arguments, state)
+        results, self._state_written = _split_off_state(entry.results, state)
+        returned = [
+            *trees.slots_of(entry.signature.results),
+            *dict(entry.signature.updates).values(),
+        ]
+        if max(returned, default=-1) >= len(results):
+            results, self._state_written = entry.results, []
+        self._arguments = [(spec, spec.numpy_dtype, len(spec.shape)) for spec in arguments]
+        self._results = [(spec, spec.numpy_dtype, _small_shape(spec)) for spec in results]
         self._is_stateful = entry.is_stateful
         # A flat program's parameters are its arguments, which spares most calls the binding.
         self._flat_count = len(entry.arguments) if entry.is_flat else None
@@ -81,6 +90,7 @@ class Call:
             words.append(address_of(leaf))
             words += leaf.shape
         updated = self._updated_inputs(leaves) if self._signature.updates else ()
+        words += self._state_read
         results = self._run(words)
         for destination, slot in updated:
             destination[...] = results[slot]
@@ -101,7 +111,7 @@ class Call:
                 return [*args, *map(kwargs.__getitem__, self._names[len(args) :])]
             except KeyError:
                 pass
-        return self._signature.bind(args, kwargs, len(self._arguments))
+        return self._signature.bind(args, kwargs, self._slot_count)
 
     def _run(self, words: list[int]) -> list[Any]:
         results: list[Any] = []
@@ -116,6 +126,7 @@ class Call:
                 results.append(result)
                 words.append(address_of(result))
                 words += shape
+        words += self._state_written
         tensors = array.array("q", words)
         try:
             if self._is_stateful:
@@ -159,6 +170,13 @@ def shares_memory(updated: TensorSpec, other: TensorSpec) -> InputError:
         f"input {updated.name} is updated in place and shares memory with {other.name}; "
         "pass a copy of one"
     )
+
+
+def _split_off_state(specs: list[TensorSpec], state: State) -> tuple[list[TensorSpec], list[int]]:
+    """State never moves, so the words of that at the end of `specs` are the same in every call."""
+    count = max((n + 1 for n, spec in enumerate(specs) if spec.state is None), default=0)
+    tensors = [state.tensors[str(spec.state)] for spec in specs[count:]]
+    return specs[:count], [word for x in tensors for word in (address_of(x), *x.shape)]
 
 
 def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
