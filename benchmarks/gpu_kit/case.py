@@ -56,13 +56,14 @@ class Case:
     times_whole_calls: bool = False
     """By the host's clock, since launches are what such a case costs."""
     numpy_source: Callable[..., Any] | None = None
-    """Compiled in place of `function`, which is then a loop that `torch.compile` would unroll."""
+    """Compiled in place of `function`, which then has a loop or a cache of its own, and so is not
+    given to `torch.compile`."""
     folds: bool = False
     tf32: bool = False
     tiles: tuple[Tile, ...] = ()
     dynamic: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
     other_inputs: tuple[Inputs, ...] = ()
-    probe: Literal["index error", "dlpack"] | None = None
+    probe: Literal["index error", "dlpack", "decoding"] | None = None
 
 
 class Job(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, bfloat16, float16, float32
 from torch.nn import functional
 
+from . import decoding
 from .case import Case, Draw, Goal, Inputs, Tile
 from .transformer import GPT2, MINILM
 
@@ -16,6 +17,7 @@ NAMES = {float32: "f32", float16: "f16", bfloat16: "bf16"}
 TOLERANCES = {float32: 1e-5, float16: 2e-3, bfloat16: 1e-2}
 TF32_TOLERANCE = 2e-3
 MODEL_TOLERANCES = {float32: 1e-4, bfloat16: 5e-2}
+HALF_DECODING_TOLERANCE = 1e-2
 
 STREAMING = Goal("copy", 0.8)
 IRREGULAR = Goal("copy")
@@ -282,6 +284,19 @@ def _whole_programs() -> Iterator[Case]:
             inputs = functools.partial(model.inputs, dtype=dtype)
             label = f"{name} shape {NAMES[dtype]}"
             yield whole(label, model, inputs, tolerance=allowed, goal=Goal("eager", 2))
+    for dtype, cached, allowed in (
+        (float32, np.float32, MODEL_TOLERANCES[float32]),
+        (float16, np.float16, HALF_DECODING_TOLERANCE),
+    ):
+        yield whole(
+            f"Llama decoding step {NAMES[dtype]}",
+            decoding.StepInTorch(),
+            functools.partial(decoding.inputs, dtype=dtype),
+            tolerance=allowed,
+            goal=Goal("eager", 2),
+            numpy_source=decoding.Step(cached),
+            probe="decoding",
+        )
 
 
 CASES = {

@@ -57,7 +57,8 @@ def check(case: Case, size: Size, program: Program, inputs: list[Any]) -> float:
     """The largest error, over all of the case's inputs and several calls with each."""
     device = inputs[0].device.type
     others = [draw(Draw(device, size)) for draw in case.other_inputs]
-    error = max(_check_calls(case, program, values) for values in (inputs, *others))
+    earlier = _decode_earlier_tokens(case, program, inputs) if case.probe == "decoding" else 0
+    error = max(earlier, *(_check_calls(case, program, values) for values in (inputs, *others)))
     if case.probe == "index error":
         _probe_index_error(case, program, inputs)
     if case.probe == "dlpack":
@@ -77,6 +78,18 @@ def _check_calls(case: Case, program: Program, inputs: list[Any], calls: int = C
         if found.dtype != dtype:
             raise WrongResult(f"the result is {found.dtype}, not {dtype}")
         error = max(error, compare(found, wanted, case.tolerance))
+    return error
+
+
+def _decode_earlier_tokens(case: Case, program: Program, inputs: list[Any]) -> float:
+    """This fills the caches of both the program and the reference, up to the last input."""
+    token, *weights, last = inputs
+    ours, exact = to_program(program, weights), [x.double() for x in weights]
+    error = 0.0
+    for position in range(last):
+        token = (token * 7 + position) % len(weights[0])
+        found = to_torch(program(token.cpu().numpy(), *ours, position))
+        error = max(error, compare(found, case.function(token, *exact, position), case.tolerance))
     return error
 
 
