@@ -18,6 +18,7 @@ from tensorc.dialects.context import mlir_context
 from tensorc.lowering.targets import find_target
 from tensorc.runtime import Error, Program
 
+from . import foreign
 from .case import Draw, Job, Size
 from .cases import CASES
 
@@ -40,6 +41,8 @@ def jobs_for(target: str, sizes: Sequence[Size], only: str = "") -> Iterator[Job
     """Other tiles are chosen for NVIDIA's GPUs."""
     for size in sizes:
         for case in CASES.values():
+            if case.foreign and not target.startswith("cuda"):
+                continue
             tiles = case.tiles if target.startswith("cuda") else ()
             if only in case.name:
                 yield from (Job(case.name, size, tile) for tile in (None, *tiles))
@@ -48,9 +51,10 @@ def jobs_for(target: str, sizes: Sequence[Size], only: str = "") -> Iterator[Job
 def compile_job(job: Job, target: str, emulate: bool = False) -> Program:
     case = CASES[job.case]
     examples: list[Any] = case.inputs(Draw("meta", job.size))
-    if case.numpy_source:
+    numpy_source = foreign.source(case.foreign, target) if case.foreign else case.numpy_source
+    if numpy_source:
         examples = [x.numpy() if isinstance(x, torch.Tensor) else x for x in examples]
-    model = tc.trace(case.numpy_source or _Module(case.function), *examples, dynamic=case.dynamic)
+    model = tc.trace(numpy_source or _Module(case.function), *examples, dynamic=case.dynamic)
     options = pipeline.Options(target, tf32=case.tf32, tile=job.tile)
     with mlir_context():
         program = pipeline.build_program(model, options, emulate=emulate)

@@ -58,6 +58,8 @@ class Case:
     numpy_source: Callable[..., Any] | None = None
     """Compiled in place of `function`, which then has a loop or a cache of its own, and so is not
     given to `torch.compile`."""
+    foreign: Literal["ptx", "cubin"] | None = None
+    """Compiled from `foreign.source`, which launches a kernel from such a file. For CUDA only."""
     folds: bool = False
     tf32: bool = False
     tiles: tuple[Tile, ...] = ()

@@ -252,6 +252,9 @@ def _whole_programs() -> Iterator[Case]:
         x = draw.normal(float32, draw.pick(count, count % 101), width)
         return [x, draw.weight(float32, width, width)]
 
+    def scaled(count: int, draw: Draw) -> list[Any]:
+        return [draw.normal(float32, count, draw.pick(4099, 37)), 0.75 + count / 100]
+
     def sequence(draw: Draw) -> list[Tensor]:
         steps, width = draw.pick((1000, 512), (11, 37))
         xs, weight = draw.normal(float32, steps, width), draw.weight(float32, width, width) / 2
@@ -279,6 +282,15 @@ def _whole_programs() -> Iterator[Case]:
     yield whole(
         "folded recurrence f32", _recurrence, progression, numpy_source=_recurrence, folds=True
     )
+    for kind in ("ptx", "cubin"):
+        yield whole(
+            f"foreign {kind} kernel f32",
+            lambda x, scale: ((x.t() + 1) / 2) ** 2 + x.t() * scale,
+            functools.partial(scaled, 777),
+            foreign=kind,
+            dynamic={0: {0: "rows"}},
+            other_inputs=tuple(functools.partial(scaled, count) for count in (1, 0, 30)),
+        )
     for name, model in (("MiniLM", MINILM), ("GPT-2", GPT2)):
         for dtype, allowed in MODEL_TOLERANCES.items():
             inputs = functools.partial(model.inputs, dtype=dtype)

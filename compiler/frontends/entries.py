@@ -122,10 +122,6 @@ class _Merger:
                 self._refuse_overlap(entry, array)
                 names[name] = self._store(entry, name, array)
             op.attributes["name"] = ir.StringAttr.get(names[name])
-        for op in traversal.walk(function):
-            # A foreign kernel's code is named after its content.
-            if op.name == "tc.extern" and (name := op.attributes["library"].value) in part.weights:
-                self.model.weights[name] = part.weights[name]
         if read:
             persistence.read_as_state(self.model, function, read)
 

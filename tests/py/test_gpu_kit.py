@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from test_extern_cuda import imitated_transpose
 
+from tensorc import emulator
 from tensorc.lowering import toolchain
 from tensorc.runtime.artifact import Artifact, code_name
 
@@ -91,9 +93,21 @@ def test_one_wrong_element_fails(wrong):
 @pytest.mark.slow
 @pytest.mark.parametrize("job", list(build.jobs_for("cuda:sm_90", ["small"])), ids=str)
 def test_small_cases_on_the_emulator(job):
+    if CASES[job.case].foreign:
+        pytest.skip("the emulator cannot read PTX or a cubin")
     case, program = CASES[job.case], build.compile_job(job, "cuda:sm_90", emulate=True)
     inputs = case.inputs(Draw("cpu", job.size))
     assert checking.check(case, job.size, program, inputs) <= case.tolerance
+
+
+@pytest.mark.parametrize("kind", ["ptx", "cubin"])
+def test_foreign_cases_with_their_kernel_imitated(kind):
+    job, driver = Job(f"foreign {kind} kernel f32", "small"), emulator.stand_in("cuda:sm_90")
+    case, program = CASES[job.case], build.compile_job(job, "cuda:sm_90", emulate=True)
+    [image] = [x for name, x in program._artifact.libraries.items() if name.startswith("extern/")]
+    with driver.imitating(image, {"scaled_transpose": (5, imitated_transpose(driver, []))}):
+        inputs = case.inputs(Draw("cpu", job.size))
+        assert checking.check(case, job.size, program, inputs) <= case.tolerance
 
 
 @pytest.mark.slow
