@@ -83,7 +83,7 @@ def test_names_still_show_as_text(folder):
           CHECK(tc_3_de_x_run(model, &in, &out, &error) && puts(error.message));
         }"""
     first, long = run(build_caller(caller, folder, "3 Dé??-x")).stdout.splitlines()
-    assert first.startswith('output </script><b>"*/ comes out as float32[2]')
+    assert first.startswith('result </script><b>"*/ comes out as float32[2]')
     assert re.fullmatch(r"input table\['é+\.{3,4}", long) and len(long.encode()) == 1023
 
 

@@ -25,7 +25,7 @@ static _Alignas(ALIGNMENT) const char no_elements[ALIGNMENT];
 
 static bool is_argument(const call *c, int64_t n) { return n < c->entry->argument_count; }
 
-static const char *role(const call *c, int64_t n) { return is_argument(c, n) ? "input" : "output"; }
+static const char *role(const call *c, int64_t n) { return is_argument(c, n) ? "input" : "result"; }
 
 static int64_t *record(const call *c, int64_t n) { return c->words + c->entry->tensors[n].word; }
 
@@ -86,7 +86,9 @@ static tc_status find_memory(const call *c, const instance *self, int64_t n) {
   if (spec->passing == STATE) found->data = instance_state(self, spec->state);
   if (spec->passing == STATE || spec->passing == HIDDEN) return TC_SUCCESS;
   char *members = is_argument(c, n) ? c->inputs : c->outputs;
-  if (!members) return fail(c->error, TC_INPUT_ERROR, "the %ss are null", role(c, n));
+  if (!members)
+    return fail(c->error, TC_INPUT_ERROR, "the %s are null",
+                is_argument(c, n) ? "inputs" : "outputs");
   if (spec->passing == BY_VALUE) {
     *found = (view){members + spec->data_offset, spec->shape, spec->item_bytes};
     return TC_SUCCESS;
@@ -114,7 +116,7 @@ static tc_status check_apart(const call *c, int64_t n) {
       return fail(c->error, TC_INPUT_ERROR,
                   "input %s is updated in place and shares memory with %s; pass a copy of one",
                   specs[n].name, specs[other].name);
-    return fail(c->error, TC_INPUT_ERROR, "output %s shares memory with %s %s", specs[n].name,
+    return fail(c->error, TC_INPUT_ERROR, "result %s shares memory with %s %s", specs[n].name,
                 role(c, other), specs[other].name);
   }
   return TC_SUCCESS;
@@ -150,7 +152,7 @@ static tc_status copy_results(const call *c) {
   return TC_SUCCESS;
 }
 
-/* Memory that the call allocated goes to the caller, if that has none of its own, or is released. */
+/* What the call allocated goes to a caller that has no memory of its own, or is released. */
 static void settle(const call *c, int64_t n, bool is_wanted) {
   const tensor *spec = &c->entry->tensors[n];
   char *data = (char *)record(c, n)[0];

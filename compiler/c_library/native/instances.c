@@ -34,7 +34,7 @@ struct instance {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static instance *instances;
 
-/* A fork waits for the calls that use state, so that the child's is whole and its locks are free. */
+/* A fork waits for calls that use state, so that the child's is whole and its locks are free. */
 static void before_fork(void) {
   pthread_mutex_lock(&lock);
   for (instance *each = instances; each; each = each->next) pthread_mutex_lock(&each->state_lock);
@@ -85,7 +85,9 @@ static void free_instance(instance *self) {
 static instance *new_instance(const variant *chosen, int threads) {
   instance *self = calloc(1, sizeof *self + library_program.state_count * sizeof *self->states);
   if (!self) return NULL;
-  *self = (instance){.variant = chosen, .threads = threads, .state_lock = PTHREAD_MUTEX_INITIALIZER};
+  self->variant = chosen;
+  self->threads = threads;
+  pthread_mutex_init(&self->state_lock, NULL);
   bool is_whole = (self->weights = calloc(chosen->weight_count + 1, sizeof *self->weights));
   for (int64_t n = 0; n < library_program.state_count && is_whole; n++)
     is_whole = (self->states[n] = tc_allocate(library_program.states[n].bytes));

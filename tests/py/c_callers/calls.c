@@ -1,4 +1,4 @@
-/* Who owns a call's memory, and what a call refuses. For the library of STORE in test_c_library.py. */
+/* Who owns a call's memory, and what a call refuses. For STORE in test_c_library.py. */
 #include "check.h"
 
 #include "store.h"
@@ -25,13 +25,13 @@ static void results_of_dynamic_size(void) {
   x[2] = 5;
   CHECK(!tc_store_run(store, &in, &out, NULL) && out.output.data == first && first[2] == -5);
   in.x.data = first;
-  REFUSED(tc_store_run(store, &in, &out, &error), "output output shares memory with input x");
+  REFUSED(tc_store_run(store, &in, &out, &error), "result output shares memory with input x");
   tc_store_release(first);
 
   in.x.data = x;
   out = (tc_store_outputs){{room, {2}}};
   REFUSED(tc_store_run(store, &in, &out, &error),
-          "output output comes out as float32[3], but the memory for it is float32[2]");
+          "result output comes out as float32[3], but the memory for it is float32[2]");
   CHECK(room[0] == 9 && out.output.data == room && out.output.shape[0] == 2);
   out.output.shape[0] = 3;
   CHECK(!tc_store_run(store, &in, &out, NULL) && room[2] == -5 && room[3] == 9);
@@ -100,7 +100,7 @@ static void state_and_results_of_static_size(void) {
   CHECK(!tc_store_run_read(store, &out, NULL) && out.output_1 == 4095);
   out.output_0.shape[0] = 8;
   REFUSED(tc_store_run_read(store, &out, &error),
-          "output output.0 comes out as float32[4096], but the memory for it is float32[8]");
+          "result output.0 comes out as float32[4096], but the memory for it is float32[8]");
   tc_store_destroy(other);
 }
 
