@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-loops test-gpu test-aarch64 conformance bench gpu-kit clean
+.PHONY: demo test lint types lit pytest test-slow test-llama test-loops test-gpu test-aarch64 conformance bench gpu-kit clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,10 @@ test-slow: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 	TC_RANDOM_PROGRAMS=16:300 $(BIN)/pytest -q -n auto tests/py/test_random_programs.py
 
+# Token ids, logits and perplexity against llama.cpp. Once it is built, `test-slow` runs them too.
+test-llama: $(VENV)/.test $(VENV)/.llama-cpp
+	$(BIN)/pytest -q -m slow tests/py/test_llama_cpp.py
+
 # The op and fusion tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
 GPUS ?= cuda:sm_80 cuda:sm_90 rocm:gfx942 rocm:gfx1100
 OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_edges torch_ops
@@ -53,7 +57,7 @@ conformance: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python -m conformance $(SUITES) $(FLAGS)
 
 # `make bench SUITES="matmul loop"` runs some of them.
-bench: $(VENV)/.bench $(VENV)/.openvino
+bench: $(VENV)/.bench $(VENV)/.openvino $(if $(filter llm,$(or $(SUITES),llm)),$(VENV)/.llama-cpp)
 	$(BIN)/python -m benchmarks $(SUITES)
 
 # A folder to carry to a machine with a GPU. `make gpu-kit KIT_TARGET=cuda:sm_80` is for older ones.
@@ -79,6 +83,14 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 # Without its dependencies, which are NumPy and a telemetry package.
 $(VENV)/.openvino: | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps openvino
+	touch $@
+
+# From source and for this CPU, since ready-made builds are slower. It takes several minutes.
+$(VENV)/.llama-cpp: | $(BIN)/python
+	$(BIN)/python -m pip uninstall -q -y llama-cpp-python
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(BIN)/python -m pip install -q --no-cache-dir \
+		-C "cmake.args=-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/benchmarks/llama/library_only.cmake" \
+		--no-binary llama-cpp-python llama-cpp-python==0.3.38
 	touch $@
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python

@@ -103,11 +103,9 @@ def _add_llama_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     rope = _rope(config)
     writer.add_rope_freq_base(rope["rope_theta"])
-    if rope.get("rope_type") in ("linear", "yarn"):
-        writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
+    if rope.get("rope_type") == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(rope["factor"])
-    if rope.get("rope_type") == "yarn":
-        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
 
 def _llama3_divisors(rope: dict[str, Any], head_size: int) -> Array:

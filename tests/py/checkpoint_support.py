@@ -36,12 +36,6 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
-YARN = {
-    "rope_type": "yarn",
-    "rope_theta": 1e3,
-    "factor": 4.0,
-    "original_max_position_embeddings": 16,
-}
 LINEAR = {"rope_type": "linear", "rope_theta": 1e3, "factor": 2.0}
 MODELS = {
     "llama": ("llama", {}),
@@ -50,7 +44,7 @@ MODELS = {
         "llama",
         {"rope_parameters": LINEAR, "attention_bias": True, "mlp_bias": True},
     ),
-    "qwen2, yarn": ("qwen2", {"rope_parameters": YARN}),
+    "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3", {"head_dim": 32}),
     "gpt2": ("gpt2", {}),
 }

@@ -131,7 +131,7 @@ REFUSED = {
     "head_count is 0": lambda w: w.add_head_count(0),
     "head_count_kv should be of type int": lambda w: w.add_head_count_kv([2, 1]),
     "dimension_count is 32": lambda w: w.add_rope_dimension_count(32),
-    "type 'longrope'": lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE),
+    "type 'yarn'": lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.YARN),
     "rope.scaling.attn_factor is not supported": lambda w: w.add_rope_scaling_attn_factors(2),
     "should be 32 floats": lambda w: w.add_tensor("rope_freqs.weight", np.ones(4, "f4")),
     "not heads of 64": lambda w: w.add_tensor("blk.0.attn_q.bias", np.ones(65, "f4")),
@@ -193,6 +193,15 @@ def test_byte_level_ids_are_those_of_transformers(tmp_path, pre, name):
     for text in texts(300, extra=["<|endoftext|>"]):
         assert tokenizer.encode(text).ids == oracle.encode(text)
         assert tokenizer.decode(oracle.encode(text), skip_special_tokens=False) == text
+
+
+@pytest.mark.parametrize("pre", ["tekken", "gpt-4o"])
+def test_words_are_cut_at_capitals_in_any_script(tmp_path, pre):
+    _, tokenizer = text_of(tmp_path, lambda writer: add_byte_level(writer, pre))
+    expected = ["then", "Привет", "Écoleß", "HTTP"]
+    text = "".join(expected)
+    words = [text[slice(*span)] for _, span in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+    assert words == expected
 
 
 def test_sentencepiece_ids_are_those_of_transformers(tmp_path):

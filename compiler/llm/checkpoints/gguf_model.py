@@ -47,11 +47,6 @@ _CLASSES = {
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
 }
-_YARN_SETTINGS = {
-    "yarn_attn_factor": "attention_factor",
-    "yarn_beta_fast": "beta_fast",
-    "yarn_beta_slow": "beta_slow",
-}
 _TENSOR_NAME = re.compile(r"(?:blk\.(\d+)\.)?(\w+)\.(weight|bias)")
 
 
@@ -121,7 +116,7 @@ def _llama_config(file: GgufFile, kind: str, stored: dict[str, Tensor]) -> dict[
         if (size := _size(file, key, head_size)) != head_size:
             raise file.error(f"{key} is {size}, and only the keys' size, {head_size}, is supported")
     context = _size(file, f"{kind}.context_length")
-    rope = _rope_parameters(file, kind, context)
+    rope = _rope_parameters(file, kind)
     if (divisors := stored.pop("rope_freqs.weight", None)) is not None:
         rope = _with_divisors(file, rope, divisors, head_size, context)
     config = {
@@ -143,26 +138,19 @@ def _llama_config(file: GgufFile, kind: str, stored: dict[str, Tensor]) -> dict[
     return config
 
 
-def _rope_parameters(file: GgufFile, kind: str, context: int) -> dict[str, Any]:
+def _rope_parameters(file: GgufFile, kind: str) -> dict[str, Any]:
     prefix = f"{kind}.rope.scaling."
-    known = {"type", "factor", "original_context_length", "finetuned", *_YARN_SETTINGS}
+    scaling = file.get(prefix + "type", str) or "linear"
+    if scaling not in ("none", "linear"):
+        raise file.error(f"rope scaling of type {scaling!r} is not supported")
+    known = ("type", "factor", "original_context_length", "finetuned")
     for key in file.keys_under(prefix):
         if key.removeprefix(prefix) not in known:
             raise file.error(f"the setting {key} is not supported")
     rope = {"rope_type": "default", "rope_theta": file.get(f"{kind}.rope.freq_base", float) or 1e4}
-    scaling = file.get(prefix + "type", str) or "linear"
     factor = file.get(prefix + "factor", float) or file.get(f"{kind}.rope.scale_linear", float) or 1
-    if scaling not in ("none", "linear", "yarn"):
-        raise file.error(f"rope scaling of type {scaling!r} is not supported")
-    if scaling == "none" or (scaling == "linear" and factor == 1):
-        return rope
-    rope |= {"rope_type": scaling, "factor": float(factor)}
-    if scaling == "yarn":
-        original = _size(file, prefix + "original_context_length", context)
-        rope["original_max_position_embeddings"] = original
-        for key, name in _YARN_SETTINGS.items():
-            if (value := file.get(prefix + key, float)) is not None:
-                rope[name] = value
+    if scaling == "linear" and factor != 1:
+        rope |= {"rope_type": "linear", "factor": factor}
     return rope
 
 
@@ -175,8 +163,6 @@ def _with_divisors(
     """
     if isinstance(divisors, Quantized) or divisors.shape != (head_size // 2,):
         raise file.error(f"rope_freqs.weight should be {head_size // 2} floats")
-    if rope["rope_type"] == "yarn":
-        raise file.error("rope_freqs.weight beside YaRN scaling is not supported")
     factors = (divisors.astype(np.float64) * rope.get("factor", 1)).tolist()
     return {
         "rope_type": "longrope",
