@@ -249,6 +249,21 @@ def delinearize(position: Dim, shape: Shape) -> Shape:
     return tuple(index)
 
 
+def reshaped(index: Shape, shape: Shape, other: Shape) -> Shape:
+    """The index into `other` of the element at `index` in `shape`. Both have the same size.
+
+    Axes that end together are converted on their own, which leaves less for divisions to cancel.
+    """
+    if shape == other:
+        return index
+    cuts = {product(other[axis:]): axis for axis in range(1, len(other))}
+    for axis in reversed(range(1, len(shape))):
+        if (size := product(shape[axis:])) != 0 and (cut := cuts.get(size)):
+            inner = delinearize(linearize(index[axis:], shape[axis:]), other[cut:])
+            return reshaped(index[:axis], shape[:axis], other[:cut]) + inner
+    return delinearize(linearize(index, shape), other)
+
+
 def is_nonnegative(dim: Dim) -> bool:
     """True only if `dim >= 0` for all values of its symbols. False means "not proved"."""
     if isinstance(dim, int):

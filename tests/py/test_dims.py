@@ -4,6 +4,7 @@ import itertools
 import operator
 import random
 
+import numpy as np
 import pytest
 
 from tensorc.dialects import composites, dims
@@ -82,3 +83,20 @@ def test_a_lane_stays_inside_its_row():
 def test_digits_survive_negative_coefficients():
     tap, channel = Symbol("tap", 0, 8).expr, K.expr
     assert (9 * channel - 17 * tap) // 9 == channel - 2 * tap
+
+
+def test_a_reshaped_index_is_numpys():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        factors = rng.choice([1, 2, 3, 5], 6)
+        cuts = (np.sort(rng.integers(0, 7, rng.integers(0, 5))) for _ in range(2))
+        shape, other = (tuple(int(x.prod()) for x in np.split(factors, cut)) for cut in cuts)
+        index = tuple(int(rng.integers(size)) for size in shape)
+        wanted = np.unravel_index(np.ravel_multi_index(index, shape), other)
+        assert dims.reshaped(index, shape, other) == wanted
+
+
+def test_a_reshape_passes_the_axes_that_it_keeps_through():
+    length = Symbol("position", 0).expr + 1
+    key = Symbol("key", 0, length - 1).expr
+    assert dims.reshaped((7, key, 5), (9, length, 64), (3, 3, length, 64)) == (2, 1, key, 5)

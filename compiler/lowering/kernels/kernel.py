@@ -82,10 +82,8 @@ class Kernel:
         if op is None:
             return None
         if op.name in _RESHAPES:
-            source, shape = op.operands[0], self.shape(value)
-            if self.shape(source) != shape:
-                index = dims.delinearize(dims.linearize(index, shape), self.shape(source))
-            return source, index
+            source = op.operands[0]
+            return source, dims.reshaped(index, self.shape(value), self.shape(source))
         if op.name == "tensor.extract_slice":
             return op.operands[0], _in_region(index, *self._region(op))
         generic = self.generics.get(op)
@@ -121,8 +119,7 @@ class Kernel:
             if op is None or use is None or (op.name not in _RESHAPES and op not in self.generics):
                 return None
             if op.name in _RESHAPES:
-                position = dims.linearize(index, self.shape(value))
-                index = dims.delinearize(position, self.shape(op.result))
+                index = dims.reshaped(index, self.shape(value), self.shape(op.result))
             else:
                 generic = self.generics[op]
                 loops = dict(zip(generic.loops_of(use.operand_number), index, strict=True))
