@@ -91,7 +91,7 @@ class Step(nn.Module):
 
 
 class StepInTorch:
-    """It keeps a cache, and tables of its angles, for each type and shape that it is called with."""
+    """It keeps a cache and tables of angles for each type and shape that it meets."""
 
     def __init__(self) -> None:
         self._kept: dict[Any, tuple[Tensor, Tensor, Tensor]] = {}

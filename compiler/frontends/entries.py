@@ -138,11 +138,10 @@ class _Merger:
             if op.name == "func.call":
                 callee = symbols[op.attributes["callee"].value]
                 op.attributes["callee"] = ir.FlatSymbolRefAttr.get(callee)
-            elif (
-                op.name == "tc.extern" and (name := op.attributes["library"].value) in part.weights
-            ):
-                stored = self._store(entry, name, part.weights[name])
-                op.attributes["library"] = ir.StringAttr.get(stored)
+            elif op.name == "tc.extern" and op.attributes["library"].value in part.weights:
+                # A foreign kernel's code is named after its content.
+                name = op.attributes["library"].value
+                self.model.weights[name] = part.weights[name]
         for function in traversal.functions(part.module):
             function.clone(ip=ir.InsertionPoint(self.model.module.body))
 

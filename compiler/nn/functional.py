@@ -80,7 +80,8 @@ def _normalize(
     for parameter in (weight, bias):
         if parameter is not None:
             _expect_shape(f"a parameter of {name}", parameter.shape, shape)
-    eps = np.finfo(np.float64 if x.itemsize == 8 else np.float32).eps if eps is None else eps
+    if eps is None:
+        eps = float(np.finfo(np.float64 if x.itemsize == 8 else np.float32).eps)
     return modes.run("normalize", x, len(shape), float(eps), weight, bias, name == "layer_norm")
 
 

@@ -54,7 +54,7 @@ def _sizes(shape: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def _filled(shape: Sequence[int], value: float, dtype: npt.DTypeLike | None) -> Parameter:
-    return Parameter(np.broadcast_to(np.array(value, dtype or np.float32), shape))
+    return Parameter(np.full(shape, value, dtype or np.float32))
 
 
 class LayerNorm(Module):

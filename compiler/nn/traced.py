@@ -79,6 +79,8 @@ def invoke(function: Callable[..., Any], /, *args: Any) -> Any:
         b = session.builder()
         if function.__name__ == "cache_windows":
             return _cache_windows(b, *args)
+        if function.__name__ == "causal_mask":
+            return operands.result(_causal_mask(b, *map(operands.dim, args)))
         values = [operands.tensor(x) if _is_array(x) else x for x in args]
         return operands.result(_TWINS[function.__name__](b, *values))
 
@@ -122,8 +124,7 @@ def _attention(
     return b.cast(composites.attend(b, q, k, v, mask, *options), b.dtype(q))
 
 
-def _causal_mask(b: Builder, *sizes: Any) -> Value:
-    queries, keys = map(operands.dim, sizes)
+def _causal_mask(b: Builder, queries: dims.Dim, keys: dims.Dim) -> Value:
     if queries == 1:
         # Simplification takes this mask off the attention.
         return b.full((1, keys), True, BOOL)
@@ -166,7 +167,6 @@ _TWINS: dict[str, Callable[..., Value]] = {
     "normalize": _normalize,
     "conv2d": _conv2d,
     "attention": _attention,
-    "causal_mask": _causal_mask,
     "rotate": _rotate,
     "softmax": composites.softmax,
     "sigmoid": composites.sigmoid,

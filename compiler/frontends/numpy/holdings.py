@@ -36,9 +36,12 @@ class Held:
         with trace.at_start(), self.location, blaming(self.location):
             weight = trace.model.weight(trace.b, stored, next(twins, name))
             self.name: str = weight.owner.attributes["name"].value
+            if may_change:
+                # `tensorc.check` keeps values from the trace, and the weight's op may be replaced.
+                weight = trace.b.create("tc.reshape", [weight], shape=stored.shape)
             self._initial = decode(trace.b, weight)
             storage = Storage(self._initial, f"the {'buffer' if may_change else 'weight'} {name}")
-            storage.is_input, storage.is_captured = may_change, not may_change
+            storage.is_captured = not may_change
             storage.is_c_order = stored.flags.c_contiguous
             self._variable = trace.box(storage.name, Array(storage))
 
@@ -69,7 +72,9 @@ class Held:
 def changed(trace: Session) -> list[tuple[State, Value]]:
     """The state of the call, with its new content."""
     found: list[tuple[State, Value]] = []
-    others = [(x.stored, x.name, x) for x in trace.held.values()]
+    others: list[tuple[Any, str, Held | None]] = [
+        (x.stored, x.name, x) for x in trace.held.values()
+    ]
     others += [
         (array, "an array that is not a buffer", None) for array, _ in trace.captured.values()
     ]

@@ -32,7 +32,7 @@ class Config:
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
-        value = self.settings.get(name, default)
+        value: Any = self.settings.get(name, default)
         if not is_positive(value):
             self.refuse(name, "it must be a positive number")
         return float(value)
