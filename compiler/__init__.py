@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from tensorc.frontends.numpy import cond, fori_loop, scan, while_loop
     from tensorc.frontends.numpy.externs import extern
     from tensorc.frontends.torch.custom import register_decomposition
+    from tensorc.launching import constexpr, kernel
 
 _HOMES = {
+    "constexpr": "tensorc.launching",
+    "kernel": "tensorc.launching",
     "compile": "tensorc.api",
     "trace": "tensorc.api",
     "Entry": "tensorc.frontends.entries",
@@ -39,8 +42,10 @@ __all__ = [
     "check",
     "compile",
     "cond",
+    "constexpr",
     "extern",
     "fori_loop",
+    "kernel",
     "llm",
     "nn",
     "register_decomposition",

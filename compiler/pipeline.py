@@ -29,6 +29,7 @@ from tensorc.passes import (
     evolution,
     expansion,
     fusion,
+    grids,
     hoisting,
     importing,
     layouts,
@@ -153,6 +154,11 @@ def _use_winograd(module: ir.Module, options: Options) -> None:
         winograd.use_winograd(module)
 
 
+def _prepare_grids(module: ir.Module, options: Options) -> None:
+    languages = {"cuda": "ptx", "rocm": "amdgcn"}
+    grids.prepare_for_fusion(module, languages.get(options.machine.variant.platform))
+
+
 _PASSES = [
     _on_module(
         "tc-import", "inline calls; accept linalg and tensor ops", importing.import_upstream
@@ -169,6 +175,9 @@ _PASSES = [
         lambda module, options: evolution.evolve(module, options.strict),
     ),
     _on_module("print-tensor-evolution", "print each loop's recurrences", evolution.describe),
+    _on_module(
+        "tc-evolve-offsets", "make windows of users' kernels' accesses", grids.evolve_offsets
+    ),
     _on_entry_points("tc-find-attention", "fuse written-out attention", attention.find_attention),
     _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
     _on_entry_points("tc-split-depth", "share long products out", splitting.split_depth),
@@ -186,6 +195,7 @@ _PASSES = [
     ),
     Pass("tc-fill-borders", "on a CPU, write only the borders of large pads", _fill_borders),
     _on_entry_points("tc-expand", "rewrite concat and pad as updates", expansion.expand),
+    Pass("tc-prepare-grids", "let users' kernels' loads fuse", _prepare_grids),
     _on_module("tc-fuse", "group ops into kernels", fusion.fuse),
     _on_module("tc-lower-to-linalg", "lower kernels to linalg", linalg.lower_to_linalg),
     Pass(
@@ -222,6 +232,7 @@ STAGES = [
             "tc-reroll-loops",
             "tc-hoist",
             "tensor-evolution",
+            "tc-evolve-offsets",
             "tc-find-attention",
             "tc-sink-transposes",
             "tc-hoist",
@@ -239,12 +250,14 @@ STAGES = [
             "tc-pack-weights",
             "tc-split-depth",
             "tc-fill-borders",
+            "tc-prepare-grids",
             "tc-expand",
             "tc-fuse",
         ),
         _ON_TENSORS,
     ),
-    Stage("linalg", ("tc-lower-to-linalg",), _ON_TENSORS),
+    # A user's inline assembly is in the LLVM dialect from here on.
+    Stage("linalg", ("tc-lower-to-linalg",), (*_ON_TENSORS, "llvm")),
     Stage("vector", ("tc-lower-to-cpu",), _ON_POINTERS),
     Stage("gpu", ("tc-lower-to-gpu",), (*_ON_POINTERS, "gpu", "nvvm", "rocdl", "amdgpu")),
     Stage("llvm", ("tc-expand-math", "tc-lower-to-llvm"), ("llvm", "gpu", "nvvm", "rocdl")),

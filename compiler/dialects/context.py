@@ -87,7 +87,7 @@ def _define_op(record: OpDef) -> None:
     irdl.operands_(constraints, names, counts)
     if record.has_mixed_lists:
         irdl.results_(*_mixed_list("result", MOST_MIXED_RESULTS))
-    elif record.name != "tc.assert":
+    elif record.has_result:
         irdl.results_([irdl.any()], ["result"], [single])
     if record.params:
         irdl.attributes_([irdl.any() for _ in record.params], list(record.params))

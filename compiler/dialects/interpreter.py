@@ -4,6 +4,7 @@ It is the oracle for passes, and it folds constants and weights at compile time.
 ever calls it.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tensorc.dialects import grids, nodes, traversal, types
 from tensorc.dialects import model as models
-from tensorc.dialects import nodes, traversal, types
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, LocatedError, describe_location
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
+from tensorc.dialects.ops.grids import GRID_RANK
 from tensorc.dialects.records import Needs
 from tensorc.dialects.types import Array, TensorType
 from tensorc.runtime import trees
@@ -68,6 +70,16 @@ class Interpreter:
     def call(self, function: ir.Operation, arguments: Sequence[Any]) -> list[Any]:
         return self._run(traversal.body(function), arguments, {})
 
+    def _launch(self, function: ir.Operation, operands: Sequence[Any]) -> list[Any]:
+        """One program after another."""
+        arguments, written = list(operands), grids.written(function)
+        for position in written:
+            arguments[position] = np.array(arguments[position])
+        for ids in itertools.product(*map(range, reversed(arguments[:GRID_RANK]))):
+            self._program = ids[::-1]
+            self.call(function, arguments)
+        return [arguments[position] for position in written]
+
     def _run(
         self, block: ir.Block, arguments: Sequence[Any], values: dict[ir.Value, Any]
     ) -> list[Any]:
@@ -92,6 +104,8 @@ class Interpreter:
     ) -> list[Any]:
         if op.name == "tc.weight":
             return [self.weight(**nodes.decode(op, values.__getitem__).params)]
+        if op.name == "tc.program_id":
+            return [self._program[op.attributes["axis"].value]]
         if op.name in OPS:
             node = nodes.decode(op, values.__getitem__)
             found = evaluate(node, operands[: len(node.inputs)])
@@ -105,6 +119,8 @@ class Interpreter:
                 return [op.attributes["value"].value]
             case "arith.cmpi":
                 return [_SIGNED_COMPARISONS[op.attributes["predicate"].value](*operands)]
+            case "func.call" if grids.is_launch(op):
+                return self._launch(traversal.callee(op), operands)
             case "func.call":
                 return self.call(traversal.callee(op), operands)
             case "scf.if":

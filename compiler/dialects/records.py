@@ -120,6 +120,9 @@ class OpDef:
     """(tc builder, *operands, **params): the op in terms of others, in place of `lower`."""
     costly: bool = False
     """Whether an element costs much more to compute again than to load."""
+    has_effect: bool = False
+    """Whether more than its results shows that it ran, so that it keeps its place."""
+    has_result: bool = True
     has_mixed_lists: bool = False
     """Its operands and results are lists of any types. `infer` and `reference` give tuples."""
 

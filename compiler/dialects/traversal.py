@@ -99,6 +99,14 @@ def argument_attribute(argument: ir.Value, name: str) -> ir.Attribute | None:
     return attributes[argument.arg_number][name]
 
 
+def set_argument_attribute(argument: ir.Value, name: str, value: ir.Attribute) -> None:
+    """Of a function that has attributes for its arguments."""
+    function = argument.owner.owner
+    each = [{x.name: x.attr for x in found} for found in function.attributes["arg_attrs"]]
+    each[argument.arg_number][name] = value
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, each)))
+
+
 def clone(op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
     """Copy `op` to the insertion point, reading through `mapping` and adding its results."""
     copy = op.clone(ip=ir.InsertionPoint.current).operation

@@ -20,6 +20,8 @@ from tensorc.dialects.num import integer
 from tensorc.emulator import instructions
 from tensorc.emulator.instructions import Model, NotModelledError, integer_constant
 from tensorc.lowering.emitting import addressable_function, pointer_type
+from tensorc.lowering.grids.reader import PORTABLE
+from tensorc.lowering.grids.transfers import UNORDERED
 from tensorc.lowering.targets import GpuTarget
 
 # As in native/device.h and global.c.
@@ -111,6 +113,12 @@ class _Translator:
             if name in ("llvm.load", "llvm.store", *_ATOMICS):
                 with ir.InsertionPoint(op):
                     self._check_access(op)
+                    if UNORDERED in op.attributes:
+                        self._call_native("tc_allow_any_order", [], [])
+            elif name == "llvm.inline_asm" and PORTABLE in op.attributes:
+                [choice] = traversal.users(op.result)
+                choice.operands[1] = choice.operands[2]
+                op.erase()
             elif name in _DIVISIONS:
                 with ir.InsertionPoint(op):
                     self._check_division(op)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tensorc.dialects import model, traversal, types
+from tensorc.dialects import grids, model, traversal, types
 from tensorc.dialects.declarations import Parameter, Role
 from tensorc.dialects.diagnostics import LocatedError, blaming
 from tensorc.dialects.dims import Dim
@@ -85,9 +85,11 @@ class BufferPlan:
         """The calls whose result's buffer already holds what they update."""
         self.passed: dict[ir.Operation, dict[Parameter, Buffer]] = {}
         """What each foreign function gets a pointer to."""
+        self.arrays: dict[ir.Operation, dict[int, Buffer]] = {}
+        """And each launch of a grid, by the operand's position."""
         self._function, self._shapes = function, shapes
         self._on_gpu = on_gpu
-        self._on_device = device_values(function) if on_gpu else set()
+        self._on_device = self._device_values() if on_gpu else set()
         self._spans: dict[ir.Operation, tuple[int, int]] = {}
         self._original: dict[ir.Value, ir.Value] = {}
         self._users: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
@@ -102,11 +104,17 @@ class BufferPlan:
         for lodger, home in reversed(self._lodgers.items()):
             lodger.place, lodger.position = home.place, home.position
 
+    def _device_values(self) -> set[ir.Value]:
+        return device_values(self._function)
+
+    def _reads(self, op: ir.Operation) -> list[ir.Value]:
+        return list(op.operands)
+
     def _number(self, op: ir.Operation, first: int) -> int:
         if op.name == "tc.reshape":
             self._original[op.result] = self._resolve(op.operands[0])
         elif op.name != "tensor.dim":
-            for operand in op.operands:
+            for operand in self._reads(op):
                 self._users[self._resolve(operand)].append(op)
         last = first
         for block in traversal.blocks(op):
@@ -121,7 +129,9 @@ class BufferPlan:
     def _place_arguments(self) -> None:
         replaced = set(model.result_states(self._function)) - {None}
         for argument in traversal.body(self._function).arguments:
-            place = Place.STATE if model.argument_state(argument) in replaced else Place.ARGUMENT
+            is_given_up = traversal.argument_attribute(argument, grids.IN_PLACE) is not None
+            is_ours = is_given_up or model.argument_state(argument) in replaced
+            place = Place.STATE if is_ours else Place.ARGUMENT
             self.buffer[argument] = self._placed(argument, place, argument.arg_number)
 
     def _placed(self, value: ir.Value, place: Place, position: int = 0) -> Buffer:
@@ -152,6 +162,8 @@ class BufferPlan:
                 self.buffer[op.result] = self.buffer[op.operands[0]]
             case "tc.weight" | "tc.constant":
                 self.buffer[op.result] = self._placed(op.result, Place.DATA)
+            case "func.call" if grids.is_launch(op):
+                self._plan_launch(op)
             case "func.call" if (position := updated_operand(traversal.callee(op))) is not None:
                 self.buffer[op.result] = self._take_over(op.operands[position], op, op.result)
                 self.updates.add(op)
@@ -179,11 +191,25 @@ class BufferPlan:
             found = self._take_over(inputs[x], op, result) if x in inputs else self._new(result, op)
             passed[x] = self.buffer[result] = found
         for x in (x for x in declared.having(Role.INPUT) if x.is_pointer):
-            passed[x] = source = self.buffer[inputs[x]]
-            if self._on_gpu and not source.on_device:
-                passed[x] = Buffer(source.type, *self._spans[op], on_device=True)
-                self.temporaries.append(passed[x])
-                self.moves[op].append(Move(source, passed[x], swaps=False))
+            passed[x] = self._within_reach(inputs[x], op)
+
+    def _plan_launch(self, op: ir.Operation) -> None:
+        arrays = self.arrays[op] = {}
+        for position, result in zip(grids.written(traversal.callee(op)), op.results, strict=True):
+            arrays[position] = self._take_over(op.operands[position], op, result)
+            self.buffer[result] = arrays[position]
+        for position, value in enumerate(op.operands):
+            if grids.is_array(value) and position not in arrays:
+                arrays[position] = self._within_reach(value, op)
+
+    def _within_reach(self, value: ir.Value, op: ir.Operation) -> Buffer:
+        """A buffer that holds `value`, in the memory that kernels read."""
+        source = self.buffer[value]
+        if source.on_device or not self._on_gpu:
+            return source
+        self.temporaries.append(Buffer(source.type, *self._spans[op], on_device=True))
+        self.moves[op].append(Move(source, self.temporaries[-1], swaps=False))
+        return self.temporaries[-1]
 
     def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
         self.buffer.update(zip(_tensors(values), buffers, strict=True))

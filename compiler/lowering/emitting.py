@@ -47,6 +47,13 @@ class Pointer:
             ir.Operation.create("llvm.alloca", [pointer_type()], [size], attributes).result
         )
 
+    @staticmethod
+    def variable(type: ir.Type) -> Pointer:
+        """Like `on_stack`, for one value. `mem2reg` can keep it in a register."""
+        attributes = {"elem_type": ir.TypeAttr.get(type)}
+        op = ir.Operation.create("llvm.alloca", [pointer_type()], [word(1).value], attributes)
+        return Pointer(op.result)
+
     def offset(self, count: Num | int, element: ir.Type) -> Pointer:
         """`count` elements on. A vector of counts gives a vector of pointers."""
         count = word(count) if isinstance(count, int) else count

@@ -1,7 +1,4 @@
-"""One entry point as a native function: checks, buffers, control flow and launches.
-
-A failed check returns from the middle of loops, so control flow is emitted as `cf` blocks.
-"""
+"""One entry point as a native function: checks, buffers and launches."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,18 +7,19 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import cf, llvm
 
-from tensorc.dialects import dims, nodes, num, traversal, types
+from tensorc.dialects import dims, grids, nodes, num, traversal, types
 from tensorc.dialects.declarations import Parameter, Role
-from tensorc.dialects.diagnostics import LocatedError, blaming, describe_location, file_position
-from tensorc.dialects.dims import Dim
+from tensorc.dialects.diagnostics import LocatedError
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.ops.externs import Binding, declaration_of
+from tensorc.dialects.ops.grids import GRID_RANK
 from tensorc.dialects.records import Needs
 from tensorc.dialects.shapes import Shapes
 from tensorc.dialects.types import F64, I64, Array, TensorType
 from tensorc.lowering import abi, elements, emitting
 from tensorc.lowering.abi import Device, Field, Status
 from tensorc.lowering.buffers import COPY_BYTES, Buffer, BufferPlan, Move, Place
+from tensorc.lowering.control import ControlFlow, escaped, located
 from tensorc.lowering.emitting import Pointer, word, word_type
 from tensorc.lowering.externs import Externs
 from tensorc.lowering.launchers import Launchers
@@ -45,28 +43,18 @@ class Tables:
     slot_count: int = 1
 
 
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def _located(op: ir.Operation, message: str) -> str:
-    is_known = file_position(op.location) is not None
-    return f"{_escaped(describe_location(op.location))}: {message}" if is_known else message
-
-
 def _is_in_else_branch(op: ir.Operation) -> bool:
     return bool(op.parent.name == "scf.if" and op.block != traversal.body(op.parent))
 
 
-class EntryLowering:
+class EntryLowering(ControlFlow):
     def __init__(
         self, source: ir.Operation, entry: EntryPoint, tables: Tables, target: Target
     ) -> None:
-        self._source, self._entry, self._tables, self._target = source, entry, tables, target.host
-        self._shapes = Shapes()
-        self._plan = BufferPlan(source, self._shapes, isinstance(target, GpuTarget))
-        self._scalars: dict[ir.Value, Num] = {}
-        self._variables: dict[ir.Value, Pointer] = {}
+        shapes = Shapes()
+        plan = BufferPlan(source, shapes, isinstance(target, GpuTarget))
+        super().__init__(source, shapes, plan, tables.checks)
+        self._entry, self._tables, self._target = entry, tables, target.host
         self._pointers: dict[Buffer, Pointer] = {}
         calls = (op for op in traversal.walk(source) if op.name == "func.call")
         self._launch_counts = Counter(call.block for call in calls)
@@ -78,30 +66,10 @@ class EntryLowering:
     def emit(self) -> None:
         function = traversal.create_function(self._entry.symbol, [emitting.pointer_type()] * 2)
         traversal.set_result_types(function, [word_type()])
-        self._region = function.regions[0]
         self._context, self._tensors = map(Pointer, traversal.body(function).arguments)
-        self._point = ir.InsertionPoint(traversal.body(function))
-        self._point.__enter__()
-        try:
+        with self._emitting(function):
             self._prologue()
             self._lower_block(traversal.body(self._source))
-        finally:
-            self._point.__exit__(None, None, None)
-
-    # Blocks
-
-    def _new_block(self, *argument_types: ir.Type) -> ir.Block:
-        return self._region.blocks.append(*argument_types)
-
-    def _continue_in(self, block: ir.Block) -> None:
-        self._point.__exit__(None, None, None)
-        self._point = ir.InsertionPoint(block)
-        self._point.__enter__()
-
-    def _branch(self, condition: Num) -> tuple[ir.Block, ir.Block]:
-        taken, other = self._new_block(), self._new_block()
-        cf.CondBranchOp(condition.value, [], [], taken, other)
-        return taken, other
 
     def _return_if(self, condition: Num, status: Num, stores: Sequence[Num] = ()) -> None:
         failed, passed = self._branch(condition)
@@ -111,14 +79,10 @@ class EntryLowering:
             ir.Operation.create("func.return", [], [status.value])
         self._continue_in(passed)
 
-    def _check(self, holds: Num, message: str, shown: Sequence[Num]) -> None:
-        number = self._tables.checks.setdefault(message, len(self._tables.checks))
-        self._return_if(~holds, word(Status.CHECK_FAILED), [word(number), *shown])
+    def _fail_unless(self, holds: Num, report: Sequence[Num]) -> None:
+        self._return_if(~holds, word(Status.CHECK_FAILED), report)
 
     # Values
-
-    def _index(self, dim: Dim) -> Num:
-        return num.evaluate(dim, word_type(), self._symbol_value)
 
     def _symbol_value(self, symbol: dims.Symbol) -> Num:
         value, axis = symbol.origin
@@ -142,19 +106,12 @@ class EntryLowering:
 
     def _define(self, values: Sequence[ir.Value]) -> None:
         """Read what sizes may depend on now, before its buffer is used again."""
+        super()._define(values)
         for value in values:
-            if value in self._variables:
-                dtype = self._shapes.dtype(value)
-                self._scalars[value] = self._variables[value].load(elements.register_type(dtype))
-            elif types.is_tensor(value.type) and self._shapes.type(value) == TensorType((), I64):
+            if types.is_tensor(value.type) and self._shapes.type(value) == TensorType((), I64):
                 is_read = any(user.name == "tc.to_scalar" for user in traversal.users(value))
                 if is_read or not self._plan.buffer[value].on_device:
                     self._scalars[value] = self._fetch(value)
-
-    def _assign(self, receivers: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        for receiver, value in zip(receivers, values, strict=True):
-            if receiver in self._variables:
-                self._variables[receiver].store(self._scalars[value])
 
     # Buffers
 
@@ -229,11 +186,7 @@ class EntryLowering:
             if buffer.place is Place.STACK:
                 assert isinstance(buffer.byte_count, int)
                 self._pointers[buffer] = Pointer.on_stack(buffer.byte_count)
-        for op in traversal.walk(self._source):
-            arguments = [value for block in traversal.blocks(op) for value in block.arguments]
-            for value in (*op.results, *arguments) if len(op.regions) else ():
-                if not types.is_tensor(value.type):
-                    self._variables[value] = Pointer.on_stack(8)
+        self._declare_variables()
         if any(buffer.on_device for buffer in self._plan.buffer.values()):
             self._downloaded = Pointer.on_stack(8)
         self._slots = self._context.word(Field.SLOTS).load_pointer()
@@ -256,32 +209,18 @@ class EntryLowering:
         for axis, (size, found) in enumerate(zip(shape, self._sizes[-1], strict=True)):
             if all(symbol.origin != (argument, axis) for symbol in dims.symbols(size)):
                 wanted = self._index(size)
-                message = _escaped(f"input {spec.name} must be {spec}, but axis {axis} has size ")
-                reason = "" if isinstance(size, int) else f" where {_escaped(str(size))} is {{}}"
+                message = escaped(f"input {spec.name} must be {spec}, but axis {axis} has size ")
+                reason = "" if isinstance(size, int) else f" where {escaped(str(size))} is {{}}"
                 self._check(found.equals(wanted), message + "{}" + reason, [found, wanted])
-
-    def _lower_block(self, block: ir.Block) -> None:
-        """Terminators of loops and branches get their moves here, and the rest from their op."""
-        for op in traversal.operations(block):
-            for move in self._plan.moves.get(op, ()):
-                self._move(move)
-            if op.name not in ("scf.yield", "scf.condition"):
-                with blaming(op.location):
-                    self._lower_op(op)
-                self._define(op.results)
 
     def _lower_op(self, op: ir.Operation) -> None:
         match op.name:
+            case "func.call" if op in self._plan.arrays:
+                self._launch_grid(op)
             case "func.call":
                 self._launch(op)
             case "func.return":
                 self._finish(op)
-            case "scf.for":
-                self._lower_for(op)
-            case "scf.while":
-                self._lower_while(op)
-            case "scf.if":
-                self._lower_if(op)
             case "tc.reshape":
                 pass
             case "tc.empty":
@@ -291,20 +230,13 @@ class EntryLowering:
             case "tc.constant":
                 array = nodes.dense_array(op.attributes["value"])
                 self._pointers[self._plan.buffer[op.result]] = self._constant(array)
-            case "tc.to_scalar":
-                self._scalars[op.result] = self._scalar(op.operands[0])
-            case "tc.assert":
-                self._lower_assert(op)
             case "tc.extern":
                 self._call_extern(op)
-            case "tensor.dim":
-                self._scalars[op.result] = self._index(self._shapes.dim(op.result))
             case _ if op.name.startswith(("arith.", "math.")):
                 operands = [self._scalars[operand] for operand in op.operands]
                 self._scalars[op.result] = elements.translate(op, operands, self._target)
             case _:
-                reason = f"{op.name} must be in a kernel by now; run tc-expand and tc-fuse first"
-                raise LocatedError(op.location, reason)
+                super()._lower_op(op)
 
     def _scalar(self, value: ir.Value) -> Num:
         return self._scalars[value] if value in self._scalars else self._fetch(value)
@@ -331,12 +263,6 @@ class EntryLowering:
                 emitting.read_only_bytes(known[content], content)
         return Pointer(llvm.mlir_addressof(emitting.pointer_type(), known[content]))
 
-    def _lower_assert(self, op: ir.Operation) -> None:
-        node = self._shapes.node(op)
-        message = "{}".join(map(_escaped, node["message"].split("{}", len(node["shown"]))))
-        holds = self._scalar(node.inputs[0])
-        self._check(holds, _located(op, message), list(map(self._index, node["shown"])))
-
     def _call_extern(self, op: ir.Operation) -> None:
         node, declared = self._shapes.node(op), declaration_of(op)
         operands, passed = list(map(self._shapes.type, node.inputs)), self._plan.passed[op]
@@ -358,7 +284,7 @@ class EntryLowering:
             if x.role is Role.STATUS:
                 widening = "arith.extsi" if x.dtype.kind == "i" else "arith.extui"
                 code = self._fetch(result).convert(widening, word_type())
-                self._check(code.equals(0), _located(op, declared.failure(x)), [code])
+                self._check(code.equals(0), located(op, declared.failure(x)), [code])
 
     def _launch(self, call: ir.Operation) -> None:
         find = self._pointer if call in self._plan.updates else self._prepare
@@ -379,6 +305,29 @@ class EntryLowering:
         status = Num(launch.result)
         self._return_if(status.differs(Status.OK), status)
 
+    def _launch_grid(self, call: ir.Operation) -> None:
+        count = word(1)
+        counts = [self._scalars[size] for size in list(call.operands)[:GRID_RANK]]
+        for size in counts:
+            count *= size
+            fits = size.compare("ule", grids.MAX_PROGRAMS) & (count <= grids.MAX_PROGRAMS)
+            message = "a grid has from 0 to 2**31 - 1 programs, got {} x {} x {}"
+            self._check(fits, located(call, message), counts)
+        operands = [self._context.value]
+        for position, value in enumerate(call.operands):
+            if not grids.is_array(value):
+                operands.append(self._scalar(value).value)
+                continue
+            operands.append(self._pointer(self._plan.arrays[call][position]).value)
+            sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
+            for size in (self._index(size) for static, size in sizes if static is None):
+                message = "a kernel takes arrays of at most 2**40 elements, got {}"
+                self._check(size <= grids.MAX_ARRAY, located(call, message), [size])
+                operands.append(size.value)
+        launcher = self._tables.launchers.grid(call, self._tables.checks)
+        status = Num(emitting.call(launcher, operands, [word_type()]).result)
+        self._return_if(status.differs(Status.OK), status)
+
     def _finish(self, op: ir.Operation) -> None:
         for position, value in enumerate(op.operands):
             type = self._shapes.type(value)
@@ -392,54 +341,3 @@ class EntryLowering:
     def _poll(self) -> None:
         flag = self._context.word(Field.CANCELLED).load(word_type(), volatile=True)
         self._return_if(flag.differs(0), word(Status.CANCELLED))
-
-    def _lower_for(self, op: ir.Operation) -> None:
-        body = traversal.body(op)
-        counter, *carried = body.arguments
-        first, end, step = (self._scalars[bound] for bound in list(op.operands)[:3])
-        for receivers in (carried, op.results):
-            self._assign(receivers, list(op.operands)[3:])
-        self._variables[counter].store(first)
-        trip, done = self._branch(first < end)
-        self._continue_in(trip)
-        self._define(body.arguments)
-        self._lower_block(body)
-        for receivers in (carried, op.results):
-            self._assign(receivers, traversal.terminator(body).operands)
-        self._poll()
-        self._variables[counter].store(self._scalars[counter] + step)
-        # Compared as a distance, since the counter's next value may not fit.
-        goes_on = (end - self._scalars[counter]).compare("ugt", step)
-        cf.CondBranchOp(goes_on.value, [], [], trip, done)
-        self._continue_in(done)
-
-    def _lower_while(self, op: ir.Operation) -> None:
-        test, body = traversal.blocks(op)
-        self._assign(test.arguments, op.operands)
-        header = self._new_block()
-        cf.BranchOp([], header)
-        self._continue_in(header)
-        self._define(test.arguments)
-        self._lower_block(test)
-        goes_on, *passed = traversal.terminator(test).operands
-        for receivers in (body.arguments, op.results):
-            self._assign(receivers, passed)
-        trip, done = self._branch(self._scalars[goes_on])
-        self._continue_in(trip)
-        self._define(body.arguments)
-        self._lower_block(body)
-        self._assign(test.arguments, traversal.terminator(body).operands)
-        self._poll()
-        cf.BranchOp([], header)
-        self._continue_in(done)
-
-    def _lower_if(self, op: ir.Operation) -> None:
-        sides = self._branch(self._scalars[op.operands[0]])
-        done = self._new_block()
-        for side, region in zip(sides, op.regions, strict=True):
-            self._continue_in(side)
-            for block in region.blocks:
-                self._lower_block(block)
-                self._assign(op.results, traversal.terminator(block).operands)
-            cf.BranchOp([], done)
-        self._continue_in(done)

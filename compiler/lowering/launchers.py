@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from mlir import ir
 
 from tensorc.dialects import model, traversal, types
+from tensorc.dialects.diagnostics import file_position
 from tensorc.lowering import cpu, gpu
 from tensorc.lowering.buffers import Buffer
 from tensorc.lowering.emitting import word
 from tensorc.lowering.gpu.device import DeviceModule
+from tensorc.lowering.grids.launch import GridLauncher
 from tensorc.lowering.recording import Recording
 from tensorc.lowering.targets import GpuTarget, Target
 from tensorc.runtime.manifest import Site
@@ -47,6 +49,19 @@ class Launchers:
         with self._point:
             name = self._recording.wrapper(name, kernel)
         return name, [word(site).value]
+
+    def grid(self, call: ir.Operation, checks: dict[str, int]) -> str:
+        """The function that launches a user's kernel. All its launches are one row of a profile."""
+        symbol, source = call.attributes["callee"].value, traversal.callee(call)
+        key = symbol, True, ()
+        if key not in self._names:
+            name = self._names[key] = f"k{len(self._names)}.{symbol}"
+            position = file_position(source.location)
+            line = f"{position[0]}:{position[1]}" if position else ""
+            site = self.site_number(Site(symbol, "grid", line, False))
+            with self._point, source.location:
+                GridLauncher(source, name, checks).emit(self._target, self._device, site)
+        return self._names[key]
 
     def _name_for(self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]) -> str:
         """On a GPU, a kernel has a function for each way in which its operands are placed."""

@@ -16,6 +16,7 @@ from pathlib import Path
 import ziglang
 
 from tensorc.dialects import progress
+from tensorc.dialects.diagnostics import CompileError
 from tensorc.lowering import cache, parts
 from tensorc.lowering.targets import CpuTarget, GpuTarget, Target
 from tensorc.runtime.machine import default_threads
@@ -157,4 +158,6 @@ def zig(folder: Path, *arguments: str) -> None:
     )
     if done.returncode:
         output = done.stderr.decode(errors="replace")[:4000]
+        if "<inline asm>" in output:
+            raise CompileError(f"a kernel's inline assembly is wrong:\n{output}")
         raise RuntimeError(f"{arguments[0]} failed, which is a bug in tensorc:\n{output}")

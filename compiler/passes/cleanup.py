@@ -19,7 +19,7 @@ def is_pure(op: ir.Operation) -> bool:
 
 def _is_pure_itself(op: ir.Operation) -> bool:
     if op.name in OPS:
-        return op.name not in ("tc.assert", "tc.extern")
+        return not OPS[op.name].has_effect
     if op.name.startswith("linalg."):
         return not any(isinstance(value.type, ir.MemRefType) for value in op.operands)
     return op.name in _CONTROL_FLOW or op.name.startswith(_PURE_DIALECTS)

@@ -9,7 +9,7 @@ sizes as an index argument, and restates the shapes of its dynamic operands in t
 
 from mlir import ir
 
-from tensorc.dialects import dims, model, traversal, types
+from tensorc.dialects import dims, grids, model, traversal, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim, Symbol
 from tensorc.dialects.nodes import Node
@@ -23,7 +23,7 @@ from tensorc.passes.grouping import Group, find_groups
 def fuse(module: ir.Module) -> None:
     by_text: dict[str, str] = {}
     taken = {traversal.symbol_name(function) for function in traversal.functions(module)}
-    for function in model.entry_points(module):
+    for function in (*model.entry_points(module), *grids.functions(module)):
         b = Builder()
         replacements: list[tuple[Value, Value]] = []
         for group in find_groups(function, b):

@@ -7,6 +7,8 @@ A hoisted op also runs when the loop has no trips, ahead of the loop's checks. S
 it is safe without any check.
 """
 
+from collections.abc import Callable
+
 from mlir import ir
 
 from tensorc.dialects import dims, traversal
@@ -16,14 +18,20 @@ from tensorc.passes.checks import unproved_conditions
 from tensorc.passes.cleanup import is_pure
 
 
-def hoist_invariants(function: ir.Operation) -> None:
+def hoist_invariants(
+    function: ir.Operation, is_wanted: Callable[[ir.Operation], bool] = lambda _: True
+) -> None:
     shapes = Shapes()
     loops = [op for op in traversal.walk(function) if op.name in ("scf.for", "scf.while")]
     for loop in reversed(loops):
         varying = set(traversal.values_in(loop))
         for block in traversal.blocks(loop):
             for op in traversal.operations(block)[:-1]:
-                if varying.isdisjoint(op.operands) and _is_always_safe(shapes, op):
+                if (
+                    varying.isdisjoint(op.operands)
+                    and is_wanted(op)
+                    and _is_always_safe(shapes, op)
+                ):
                     op.move_before(loop)
                     varying.difference_update(op.results)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from tensorc.dialects import composites, dims, nodes, traversal, types
+from tensorc.dialects import composites, dims, grids, nodes, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import (
     CompileError,
@@ -28,7 +28,7 @@ from tensorc.dialects.ops import OPS
 MAX_INLINED_OPS = 1_000_000
 
 _HOST_OPS = {"scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition", "func.return"}
-_HOST_OPS |= {"linalg.generic", "tensor.dim"}
+_HOST_OPS |= {"func.call", "linalg.generic", "tensor.dim"}
 _BODY_OPS = {"linalg.yield", "linalg.index", "tensor.extract", "builtin.unrealized_conversion_cast"}
 _MATH_OPS = {
     f"math.{name}"
@@ -43,14 +43,17 @@ def import_upstream(module: ir.Module) -> None:
     functions = entry_points(module)
     if not functions:
         raise CompileError("the module has no public function to compile")
-    for function in functions:
+    for function in (*functions, *grids.functions(module)):
         _check_definition(function)
         _inline_calls(function)
+    calls = (op for x in functions for op in traversal.walk(x) if op.name == "func.call")
+    functions += [x for x in dict.fromkeys(map(traversal.callee, calls)) if x not in functions]
     for function in traversal.functions(module):
-        if traversal.is_private(function):
+        if function not in functions:
             function.erase()
     for function in functions:
         _convert(function)
+        grids.verify(function)
         if any(op.name.startswith("linalg.") for op in traversal.walk(function)):
             PassManager.parse("func.func(linalg-generalize-named-ops)").run(function)
     problems = [problem for function in functions for problem in _unsupported(function)]
@@ -69,6 +72,8 @@ def _inline_calls(function: ir.Operation) -> None:
     budget = MAX_INLINED_OPS
     while pending:
         call, callers = pending.pop()
+        if grids.is_launch(call):
+            continue
         callee = traversal.callee(call)
         _check_definition(callee)
         if callee in callers:

@@ -199,5 +199,6 @@ define(
     },
     infer=_infer,
     reference=call_on_arrays,
+    has_effect=True,
     has_mixed_lists=True,
 )

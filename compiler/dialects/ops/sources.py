@@ -135,4 +135,6 @@ define(
     params={"message": Param.TEXT, "shown": Param.DIMS},
     infer=_infer_assert,
     reference=_check,
+    has_effect=True,
+    has_result=False,
 )

@@ -32,7 +32,7 @@ static Registers *registers_of[MAX_THREADS];
 static Fiber scheduler;
 static Status outcome;
 static uint32_t block_index;
-static bool reversed;
+static bool reversed, allows_any_order;
 /* Where the first lane of this warp stopped, and the first warp of this block. */
 static Stop warp_stop, block_stop;
 
@@ -142,6 +142,9 @@ INSTRUCTION(tc_special_register) {
   registers->out[0] = values[variant];
 }
 
+/* A user's kernel has added floats atomically, or read what an atomic found. */
+EXPORT void tc_allow_any_order(void) { allows_any_order = true; }
+
 static Status run_blocks(bool in_reverse) {
   reversed = in_reverse;
   outcome = SUCCESS;
@@ -163,10 +166,11 @@ static Status run_blocks(bool in_reverse) {
 
 Status run_kernel(const Launch *to_run) {
   launch = to_run;
+  allows_any_order = false;
   begin_first_run();
   Status status = run_blocks(false);
   if (!status) status = check_parameters();
-  if (status) return status;
+  if (status || allows_any_order) return status;
   begin_second_run();
   status = run_blocks(true);
   if (status) return status;

@@ -1,7 +1,8 @@
 """Runs a function on tracers, and turns what it returns and mutates into an entry point."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from mlir import ir
@@ -21,14 +22,21 @@ from tensorc.runtime import trees
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.signature import Signature
 
+_Result = TypeVar("_Result")
+
 
 def trace(function: Callable[..., Any], request: Request) -> Model:
     """The model that computes `function`, for inputs like those of `request`."""
     examples = Examples(function, request)
+    return with_unrolling(lambda unrolled: _Trace(function, examples, unrolled).run())
+
+
+def with_unrolling(attempt: Callable[[set[Site]], _Result]) -> _Result:
+    """`attempt` traces afresh, and unrolls the loops that it is given."""
     unrolled: set[Site] = set()
     while True:
         try:
-            return _Trace(function, examples, unrolled).run()
+            return attempt(unrolled)
         except NeedsPython as need:
             # Python needs what a loop computed, so that loop is unrolled in the next trace.
             if need.loops <= unrolled:
@@ -45,7 +53,7 @@ class _Trace:
         self._state: list[State] = []
 
     def run(self) -> Model:
-        with self._definition():
+        with definition_of(self._function):
             self._model.define(self._examples.arguments, self._body)
         if self._state:
             [function] = entry_points(self._model.module)
@@ -55,27 +63,11 @@ class _Trace:
                 self._model.weights.pop(state.name, None)
         return self._model
 
-    def _definition(self) -> ir.Location:
-        function = getattr(self._function, "func", self._function)
-        function = getattr(function, "forward", function)
-        code = getattr(function, "__code__", None)
-        code = code or getattr(type(function).__call__, "__code__", None)
-        return ir.Location.file(code.co_filename, code.co_firstlineno, 1) if code else frames.here()
-
     def _body(self, b: Builder, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:
         trace = Session(b, self._model, self._unrolled)
-        with trace.activated(), np.errstate(all="ignore"):
-            try:
-                found = self._call(trace, arguments)
-            except Exception as error:
-                _report_unsupported(trace)
-                raise frames.located(error)  # noqa: B904
-            finally:
-                for place, value in trace.root.journal.items():
-                    if not isinstance(place, Storage):
-                        place.set(value)
-        _report_unsupported(trace)
-        self._erase_leftovers(trace, found[0])
+        with running(trace):
+            found = self._call(trace, arguments)
+        erase_leftovers(trace, found[0])
         return found
 
     def _call(self, trace: Session, arguments: list[ir.Value]) -> tuple[list[ir.Value], Signature]:
@@ -93,35 +85,60 @@ class _Trace:
             if isinstance(tracer, Array) and tracer.emit() != argument:
                 updates.append((slot, len(results)))
                 results.append(trace.b.conform(tracer.emit(), argument))
-        _check_nothing_escapes(trace)
+        check_nothing_escapes(trace)
         for state, content in holdings.changed(trace):
             self._state.append(state)
             results.append(content)
         self._model.constants += [array for array, _ in trace.captured.values()]
         return results, Signature(self._examples.parameters, tree, updates)
 
-    def _erase_leftovers(self, trace: Session, results: Sequence[ir.Value]) -> None:
-        """The constants of abandoned traces, and scalars that only the tracer looked at."""
-        ops = list(traversal.walk(ir.InsertionPoint.current.block.owner.operation))
-        constants, returned = set(ops[: ops.index(trace.anchor)]), set(results)
-        used = set()
-        for op in reversed(ops):
-            is_leftover = op in constants or (
-                len(op.results) == 1 and not len(op.regions) and _is_scalar_work(op)
-            )
-            if is_leftover and not traversal.is_used(op.result) and op.result not in returned:
-                op.erase()
-            elif op.name == "tc.weight":
-                used.add(op.attributes["name"].value)
-            elif op.name == "tc.extern":
-                used.add(op.attributes["library"].value)
-        for name in self._model.weights.keys() - used:
-            del self._model.weights[name]
+
+def definition_of(function: Callable[..., Any]) -> ir.Location:
+    function = getattr(function, "func", function)
+    function = getattr(function, "forward", function)
+    code = getattr(function, "__code__", None)
+    code = code or getattr(type(function).__call__, "__code__", None)
+    return ir.Location.file(code.co_filename, code.co_firstlineno, 1) if code else frames.here()
+
+
+@contextlib.contextmanager
+def running(trace: Session) -> Iterator[None]:
+    """Around the user's code: its errors get their place, and Python's objects their content."""
+    with trace.activated(), np.errstate(all="ignore"):
+        try:
+            yield
+        except Exception as error:
+            _report_unsupported(trace)
+            raise frames.located(error)  # noqa: B904
+        finally:
+            for place, value in trace.root.journal.items():
+                if not isinstance(place, Storage):
+                    place.set(value)
+    _report_unsupported(trace)
+
+
+def erase_leftovers(trace: Session, results: Sequence[ir.Value]) -> None:
+    """The constants of abandoned traces, and scalars that only the tracer looked at."""
+    ops = list(traversal.walk(ir.InsertionPoint.current.block.owner.operation))
+    constants, returned = set(ops[: ops.index(trace.anchor)]), set(results)
+    used = set()
+    for op in reversed(ops):
+        is_leftover = op in constants or (
+            len(op.results) == 1 and not len(op.regions) and _is_scalar_work(op)
+        )
+        if is_leftover and not traversal.is_used(op.result) and op.result not in returned:
+            op.erase()
+        elif op.name == "tc.weight":
+            used.add(op.attributes["name"].value)
+        elif op.name == "tc.extern":
+            used.add(op.attributes["library"].value)
+    for name in trace.model.weights.keys() - used:
+        del trace.model.weights[name]
 
 
 def _is_scalar_work(op: ir.Operation) -> bool:
     """Such an op implies no check of sizes, which erasing it would lose."""
-    if op.name == "tc.extern":
+    if op.name in ("tc.extern", "func.call"):
         return False
     values = [op.result, *op.operands] if op.name != "tensor.dim" else []
     return not any(types.is_tensor(value.type) and value.type.rank for value in values)
@@ -156,7 +173,7 @@ def _result(value: Any, path: str, results: list[ir.Value]) -> trees.Tree:
     return {"kind": "scalar" if is_scalar else form.kind, "slot": len(results) - 1}
 
 
-def _check_nothing_escapes(trace: Session) -> None:
+def check_nothing_escapes(trace: Session) -> None:
     """A compiled program cannot change Python objects, so its function must not need to."""
     for place, before in trace.root.journal.items():
         if isinstance(place, Storage):

@@ -35,8 +35,11 @@ _SPECIALISED = (
 def generate_kernel(function: ir.Operation, name: str, target: CpuTarget) -> None:
     """Emit `name(context, operands..., results...) -> status` at the insertion point."""
     with blaming(function.location):
-        kernel = CpuKernel(function, target)
-        launcher = Launcher(kernel, name)
-        if kernel.has_empty_reduction or not any(generate(launcher) for generate in _SPECIALISED):
-            maps.generate(launcher)
-        launcher.finish()
+        generate_with(Launcher(CpuKernel(function, target), name))
+
+
+def generate_with(launcher: Launcher) -> None:
+    is_empty = launcher.kernel.has_empty_reduction
+    if is_empty or not any(generate(launcher) for generate in _SPECIALISED):
+        maps.generate(launcher)
+    launcher.finish()

@@ -36,6 +36,8 @@ Task = Callable[[CpuReader, Dim], None]
 
 
 class Launcher:
+    reader_type = CpuReader
+
     def __init__(self, kernel: CpuKernel, name: str) -> None:
         self.kernel, self._name = kernel, name
         self._before = ir.InsertionPoint.current
@@ -133,7 +135,7 @@ class Launcher:
 
     def _reader(self, operands: list[ir.Value], scratch: Pointer | None) -> CpuReader:
         pending = iter(operands)
-        reader = CpuReader(self.kernel, CpuFrame(self.kernel.target, scratch), pending)
+        reader = self.reader_type(self.kernel, CpuFrame(self.kernel.target, scratch), pending)
         if self._shared_dtype is not None:
             reader.memory[SHARED] = Memory(Pointer(next(pending)), self._shared_dtype)
         return reader

@@ -173,7 +173,7 @@ class Launcher:
 
     def _launch(self, geometry: Sequence[Num], repeats: Repeats | None) -> None:
         passed = (*self._operands, *self._reserve_workspaces(), *self._worked_out)
-        arguments = [_to_word(Num(x)) for x in passed]
+        arguments = [to_word(Num(x)) for x in passed]
         arguments += [] if repeats is None else [word(0)]
         words = [*geometry, word(len(arguments)), *arguments]
         grid = Pointer.on_stack(8 * len(words))
@@ -213,15 +213,15 @@ class Launcher:
         try:
             with ir.InsertionPoint(traversal.body(function)):
                 frame = GpuFrame(self.kernel.target, is_hopeful)
-                operands = iter(list(map(_from_word, traversal.body(function).arguments, passed)))
+                operands = iter(list(map(from_word, traversal.body(function).arguments, passed)))
                 reader = GpuReader(self.kernel, frame, operands)
                 for position, (_, dtype) in enumerate(self._workspaces):
                     reader.memory[-1 - position] = Memory(Pointer(next(operands)), dtype)
                 for size in self._worked_out:
                     reader.bind_size(size, next(operands))
                 reader.trip = frame.name(Num(next(operands))) if has_trips else 0
-                block = _position(frame, gpu.BlockIdOp, blocks)
-                body(reader, block, _position(frame, gpu.ThreadIdOp, threads))
+                block = position_of(frame, gpu.BlockIdOp, blocks)
+                body(reader, block, position_of(frame, gpu.ThreadIdOp, threads))
                 gpu.ReturnOp([])
         except BaseException:
             function.erase()
@@ -229,7 +229,7 @@ class Launcher:
         return _Defined(function, frame)
 
 
-def _position(frame: GpuFrame, op: Callable[..., ir.Operation], count: Dim) -> Dim:
+def position_of(frame: GpuFrame, op: Callable[..., ir.Operation], count: Dim) -> Dim:
     if count == 1:
         return 0
     # With a bound, LLVM can do the divisions of an index in 32 bits.
@@ -238,13 +238,13 @@ def _position(frame: GpuFrame, op: Callable[..., ir.Operation], count: Dim) -> D
     return frame.name(position.convert("arith.index_castui", word_type()), count)
 
 
-def _to_word(value: Num) -> Num:
+def to_word(value: Num) -> Num:
     if isinstance(value.element, llvm.PointerType):
         return value
     return value.bitcast(integer(value.bits)).convert("arith.extui", word_type())
 
 
-def _from_word(parameter: ir.Value, type: ir.Type) -> ir.Value:
+def from_word(parameter: ir.Value, type: ir.Type) -> ir.Value:
     if type == pointer_type():
         return parameter
     return Num(parameter).convert("arith.trunci", integer(type.width)).bitcast(type).value
