@@ -88,9 +88,9 @@ $(VENV)/.openvino: | $(BIN)/python
 # From source and for this CPU, since ready-made builds are slower. It takes several minutes.
 $(VENV)/.llama-cpp: | $(BIN)/python
 	$(BIN)/python -m pip uninstall -q -y llama-cpp-python
-	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(BIN)/python -m pip install -q --no-cache-dir \
-		-C "cmake.args=-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/benchmarks/llama/library_only.cmake" \
-		--no-binary llama-cpp-python llama-cpp-python==0.3.38
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF \
+		'-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/benchmarks/llama/library_only.cmake'" \
+		$(BIN)/python -m pip install -q --no-cache-dir --no-binary llama-cpp-python llama-cpp-python==0.3.38
 	touch $@
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
