@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import tensorc as tc
+from tensorc import language as tl
 from tensorc import nn
 from tensorc.runtime import load
 
@@ -158,3 +159,23 @@ def test_mistakes_are_named(source, inputs, message):
 def test_check_takes_one_source():
     with pytest.raises(tc.CompileError, match="check each entry point"):
         tc.check({"f": tc.Entry(Total(), X)})
+
+
+def test_each_entry_point_keeps_its_own_kernels():
+    def adding(amount):
+        @tc.kernel
+        def add(x):
+            tl.store(x, np.arange(3), tl.load(x, np.arange(3)) + amount())
+
+        def run(x):
+            x = x.copy()
+            add[1](x)
+            return x
+
+        return tc.Entry(run, X)
+
+    program = tc.compile({"one": adding(lambda: 1), "two": adding(lambda: 2)})
+    np.testing.assert_array_equal([program.entry(x)(X) for x in ("one", "two")], [X + 1, X + 2])
+    total = Total()
+    with pytest.raises(tc.CompileError, match="a kernel cannot reach a module's total"):
+        tc.trace({"reads": adding(lambda: total.total)})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import types
+from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.diagnostics import LocatedError, blaming
 from tensorc.dialects.model import State
@@ -29,6 +29,8 @@ class Held:
         may_change: bool,
     ) -> None:
         trace = session.current()
+        if traversal.is_private(trace.anchor.parent):
+            raise frames.refusal(f"a kernel cannot reach a module's {name}; pass it as an argument")
         self.stored, self.may_change = stored, may_change
         self.location = frames.here()
         # Arrays that are tied get the first of their names.
