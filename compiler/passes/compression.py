@@ -165,7 +165,8 @@ class _Compressor:
         name, depth = self._weights or matrix.format, b.shape(matrix.core)[not is_turned]
         is_as_stored = name == matrix.format and not is_turned
         can_round = self._weights and (name not in FORMATS or depth % FORMATS[name].size == 0)
-        if name is None or not (is_as_stored or can_round):
+        is_done = name == "f32" and matrix.format is None and b.dtype(matrix.core) == F32
+        if name is None or is_done or not (is_as_stored or can_round):
             return False
         values = b.transpose(matrix.core, (1, 0) if is_turned else (0, 1))
         if name in FORMATS:

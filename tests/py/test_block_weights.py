@@ -141,6 +141,19 @@ def test_a_depth_that_is_not_whole_blocks_is_left_exact():
     assert_close(tc.compile(lambda x: x @ w, x, weights="q4_0")(x), x @ w.astype(float))
 
 
+def test_f32_widens_what_is_narrow_and_leaves_the_rest():
+    blocks, w, x, ids = random_blocks("q4_0", 32, 64), normal(32, 32), normal(3, 64), np.array([5])
+
+    def body(b, weight, x, ids):
+        product, rows = tied("q4_0", blocks)(b, weight, x, ids)
+        return [b.contract(product, weight(w), "mk,kn->mn"), rows]
+
+    program = build_program(body, x, ids, weights="f32")
+    table = gguf.dequantize(blocks, kind("q4_0"))
+    assert_close(program(x, ids)[0], x @ table.T.astype(float) @ w)
+    assert stored_bytes(program) == table.nbytes + w.nbytes
+
+
 def test_an_unknown_format_is_named():
     with pytest.raises(tc.CompileError, match="one of f32, bf16, q8_0, q4_0, got 'q3'"):
         tc.compile(np.negative, normal(2), weights="q3")
