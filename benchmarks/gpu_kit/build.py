@@ -18,7 +18,7 @@ from tensorc.dialects.context import mlir_context
 from tensorc.lowering.targets import find_target
 from tensorc.runtime import Error, Program
 
-from . import foreign
+from . import foreign, kernels
 from .case import Draw, Job, Size
 from .cases import CASES
 
@@ -52,6 +52,7 @@ def compile_job(job: Job, target: str, emulate: bool = False) -> Program:
     case = CASES[job.case]
     examples: list[Any] = case.inputs(Draw("meta", job.size))
     numpy_source = foreign.source(case.foreign, target) if case.foreign else case.numpy_source
+    numpy_source = kernels.SOURCES[case.kernel] if case.kernel else numpy_source
     if numpy_source:
         examples = [x.numpy() if isinstance(x, torch.Tensor) else x for x in examples]
     model = tc.trace(numpy_source or _Module(case.function), *examples, dynamic=case.dynamic)

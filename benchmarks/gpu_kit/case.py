@@ -60,6 +60,8 @@ class Case:
     given to `torch.compile`."""
     foreign: Literal["ptx", "cubin"] | None = None
     """Compiled from `foreign.source`, which launches a kernel from such a file. For CUDA only."""
+    kernel: str | None = None
+    """Compiled from this one of `kernels.SOURCES`."""
     folds: bool = False
     tf32: bool = False
     tiles: tuple[Tile, ...] = ()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, bfloat16, float16, float32
 from torch.nn import functional
 
-from . import decoding
+from . import decoding, hashing
 from .case import Case, Draw, Goal, Inputs, Tile
 from .transformer import GPT2, MINILM
 
@@ -311,8 +311,51 @@ def _whole_programs() -> Iterator[Case]:
         )
 
 
+def _users_kernels() -> Iterator[Case]:
+    def rows(draw: Draw) -> list[Tensor]:
+        return [draw.normal(float32, *draw.pick((16384, 4096), (37, 1031)))]
+
+    def factors(draw: Draw) -> list[Tensor]:
+        rows, columns, depth = draw.pick((2048, 2048, 2048), (131, 67, 99))
+        return [draw.normal(float32, rows, depth), draw.normal(float32, depth, columns)]
+
+    def heads(draw: Draw) -> list[Tensor]:
+        return [draw.normal(float32, *draw.pick((32, 2048, 64), (2, 75, 24))) for _ in range(3)]
+
+    def attend(*operands: Tensor) -> Tensor:
+        batched = (x[None] for x in operands)
+        return functional.scaled_dot_product_attention(*batched, is_causal=True)[0]
+
+    def leaves(draw: Draw) -> list[Tensor]:
+        return [draw.indices(hashing.MODULUS, draw.pick(1 << 20, 16), 8)]
+
+    def words(draw: Draw) -> list[Tensor]:
+        return [draw.indices(1 << 32, draw.pick(1 << 22, 2051))]
+
+    def histogram(x: Tensor) -> Tensor:
+        bits = (x[:, None] >> torch.arange(32, device=x.device)) & 1
+        return bits.sum(1).bincount(minlength=33)
+
+    kernels: list[tuple[str, Callable[..., Tensor], Inputs, float]] = [
+        ("softmax", lambda x: x.softmax(1), rows, TOLERANCES[float32]),
+        ("matmul", torch.matmul, factors, TOLERANCES[float32]),
+        ("attention", attend, heads, TOLERANCES[float32]),
+        ("Merkle tree", hashing.merkle_tree, leaves, 0),
+        ("assembly and atomics", histogram, words, 0),
+    ]
+    for name, function, inputs, tolerance in kernels:
+        yield Case(f"tc.kernel {name}", function, inputs, tolerance, EAGER, kernel=name)
+
+
 CASES = {
     case.name: case
-    for group in (_memory_bound, _irregular, _products, _attentions, _whole_programs)
+    for group in (
+        _memory_bound,
+        _irregular,
+        _products,
+        _attentions,
+        _whole_programs,
+        _users_kernels,
+    )
     for case in group()
 }

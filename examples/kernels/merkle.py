@@ -50,8 +50,9 @@ class Field:
         return np.minimum(total, total - self.modulus)
 
     def multiply(self, x, y):
-        low, high = tl.multiply_wide(x, y)
-        difference = high - tl.multiply_wide(low * self.inverse, self.modulus)[1]
+        # This multiple of the modulus has the same low half as the product.
+        times = x * (y * self.inverse % 2**32 if isinstance(y, int) else y * self.inverse)
+        difference = tl.multiply_wide(x, y)[1] - tl.multiply_wide(times, self.modulus)[1]
         return np.minimum(difference, difference + self.modulus)
 
     def power(self, x, exponent):
@@ -107,12 +108,16 @@ def compress_kernel(tree, count, POSEIDON: tc.constexpr, BLOCK: tc.constexpr):
     tl.store(tree, nodes * DIGEST + np.arange(DIGEST)[:, None], digests, mask)
 
 
-def merkle_tree(leaves, poseidon, kernel=compress_kernel):
+def compress(tree, count, poseidon, kernel=compress_kernel):
+    kernel[-(-count // BLOCK)](tree, count, poseidon, BLOCK)
+
+
+def merkle_tree(leaves, poseidon):
     """`leaves` is uint32 [2**k, 8], below the modulus. Row 1 of the result is the root."""
     tree = np.concatenate([np.zeros_like(leaves), leaves])
     count = len(leaves) // 2
     while count:
-        kernel[-(-count // BLOCK)](tree, count, poseidon, BLOCK)
+        compress(tree, count, poseidon)
         count //= 2
     return tree
 

@@ -1,11 +1,12 @@
 """Where the tensors of one program live: in registers if they have one element, else in its arena.
 
-What only an access uses is not stored, but computed there, unless that takes a reduction.
+What only an access uses is not stored, but computed there. If that takes a reduction, the access
+must be a plain store, whose place in the array the kernel then takes for its result's.
 """
 
 from mlir import ir
 
-from tensorc.dialects import grids, traversal, types
+from tensorc.dialects import dims, grids, traversal, types
 from tensorc.dialects.generics import Generic
 from tensorc.dialects.shapes import Shapes
 from tensorc.lowering.buffers import Buffer, BufferPlan, Place, updated_operand
@@ -18,7 +19,7 @@ class ProgramPlan(BufferPlan):
     def __init__(self, function: ir.Operation, shapes: Shapes) -> None:
         self.inlined: dict[ir.Value, ir.Operation] = {}
         """The call behind each value that is not stored."""
-        for call in filter(_can_be_inlined, traversal.walk(function)):
+        for call in (op for op in traversal.walk(function) if _can_be_inlined(shapes, op)):
             self.inlined |= dict.fromkeys(_with_reshapes(call.result), call)
         super().__init__(function, shapes, on_gpu=True)
         self.slot_offsets: dict[int, int] = {}
@@ -71,12 +72,23 @@ def _with_reshapes(value: ir.Value) -> list[ir.Value]:
     return [value, *(found for reshaped in reshapes for found in _with_reshapes(reshaped))]
 
 
-def _can_be_inlined(op: ir.Operation) -> bool:
+def _can_be_inlined(shapes: Shapes, op: ir.Operation) -> bool:
     if op.name != "func.call" or len(op.results) != 1:
         return False
-    users = {user.name for value in _with_reshapes(op.result) for user in traversal.users(value)}
-    if not users <= {"tc.reshape", *grids.ACCESSES}:
+    users = [user for value in _with_reshapes(op.result) for user in traversal.users(value)]
+    users, kernel = [x for x in users if x.name != "tc.reshape"], traversal.callee(op)
+    if not all(x.name in grids.ACCESSES for x in users) or updated_operand(kernel) is not None:
         return False
-    kernel = traversal.callee(op)
-    generics = (Generic(x) for x in traversal.walk(kernel) if x.name == "linalg.generic")
-    return not any(generic.folded for generic in generics) and updated_operand(kernel) is None
+    if not any(Generic(x).folded for x in traversal.walk(kernel) if x.name == "linalg.generic"):
+        return True
+    return len(users) == 1 and users[0].block == op.block and _is_plain_store(shapes, users[0])
+
+
+def _is_plain_store(shapes: Shapes, op: ir.Operation) -> bool:
+    """Whether it has no mask, and its elements lie in the array as they would in a buffer."""
+    if op.name != "tc.store_window":
+        return False
+    node, shape = shapes.node(op), shapes.shape(op.operands[1])
+    steps = enumerate(zip(shape, node["strides"], strict=True))
+    is_dense = all(size == 1 or x == dims.product(shape[n + 1 :]) for n, (size, x) in steps)
+    return is_dense and not any(node["low"]) and node["high"] == shape

@@ -270,7 +270,11 @@ class ProgramLowering(ControlFlow):
             return dim if isinstance(dim, int) else self._frame.name(self._index(dim), size)
 
         with self._frame.scope():
-            if op.name in SCATTERED:
+            call = self._plan.inlined.get(sources[-1])
+            if call is not None and (kernel := self._kernel(call)).reductions:
+                place = self._frame.at(memory, named(node["starts"][0])).pointer
+                self._workers.compute(kernel.function, self._operands(call), [place])
+            elif op.name in SCATTERED:
                 transfer.scattered(op.name, *map(self._elements, sources))
             else:
                 box = Box(shape, *(tuple(map(named, node[end], shape)) for end in ("low", "high")))

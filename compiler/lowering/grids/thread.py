@@ -18,9 +18,26 @@ from tensorc.lowering.grids.reader import ProgramReader
 from tensorc.lowering.grids.workers import Box, Visit, Workers
 from tensorc.lowering.targets import CpuTarget
 
+LONG_CHAIN = 16
+"""Instructions for one element."""
+SQUARE_SIDE = 8
+
 
 class _Reader(ProgramReader, CpuReader):
     pass
+
+
+class _CachedKernel(CpuKernel):
+    """Its operands are in the cache, so it waits for its own chains of arithmetic."""
+
+    def vector_lanes(self) -> int:
+        if self.reductions or self.work_per_element() < LONG_CHAIN:
+            return super().vector_lanes()
+        stored = [x for x in (*self.tensors(), self.outputs[0].value) if self.shapes.rank(x)]
+        dtypes = [self.shapes.dtype(x) for x in stored] or [types.F64]
+        # A target with 32 registers has room for four chains side by side.
+        has_room = self.target.register_tile[0] * self.target.register_tile[1] > 16
+        return min(map(self.target.lanes, dtypes)) * (2 if has_room else 1)
 
 
 class _SerialLauncher(Launcher):
@@ -95,6 +112,27 @@ class Thread(Workers):
 
         frame.loop(dims.product(others), visit_line)
 
+    def each_of_load(
+        self, box: Box, dtype: DType, strides: Sequence[Dim], inside: Visit, outside: Visit
+    ) -> None:
+        frame, shape = self.frame, box.shape
+        width = min(frame.target.lanes(dtype), 4 * SQUARE_SIDE)
+        side = min(width, SQUARE_SIDE)
+        is_transposed = len(shape) == 2 and strides[0] == 1 and strides[1] not in (0, 1)
+        if not is_transposed or shape[0] % side != 0 or shape[1] % width != 0:
+            self.each(box, dtype, inside, outside)
+            return
+
+        def visit_rows(group: Dim) -> None:
+            def visit_square(column: Dim) -> None:
+                frame.rows_together(group * side, side, shape[0], lambda row: inside((row, column)))
+
+            frame.sweep(shape[1], width, visit_square)
+
+        dropped = sum(shape) - sum(box.high) + sum(box.low)
+        frame.when_positive(1 - dropped, lambda: frame.loop(shape[0] // side, visit_rows))
+        frame.when_positive(dropped, lambda: self.each(box, dtype, inside, outside))
+
     def compute(
         self, kernel: ir.Operation, operands: Sequence[Pointer | Num], results: Sequence[Pointer]
     ) -> None:
@@ -111,7 +149,9 @@ class Thread(Workers):
             else:
                 passed.append(operand)
         values = [self.arena.offset(self._size, integer(8)), *passed, *results]
-        emitting.call(self._names[kernel], [x.value for x in values], [word_type()])
+        call = emitting.call(self._names[kernel], [x.value for x in values], [word_type()])
+        # LLVM would unroll neighbouring kernels into one, and spill what passes between them.
+        call.attributes["no_inline"] = ir.UnitAttr.get()
 
     def _spilled(self, value: Num | Pointer, argument: ir.Value) -> Pointer:
         with ir.InsertionPoint.at_block_begin(traversal.body(self._function)):
@@ -123,7 +163,7 @@ class Thread(Workers):
     def _generate(self, kernel: ir.Operation) -> str:
         name = f"{traversal.symbol_name(self._function)}.{traversal.symbol_name(kernel)}"
         with ir.InsertionPoint(self._function), kernel.location, blaming(kernel.location):
-            launcher = _SerialLauncher(CpuKernel(kernel, self.frame.target), name)
+            launcher = _SerialLauncher(_CachedKernel(kernel, self.frame.target), name)
             cpu.generate_with(launcher)
         self.scratch_bytes = max(self.scratch_bytes, self._size + launcher.scratch_bytes)
         return name

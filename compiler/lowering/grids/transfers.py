@@ -62,7 +62,10 @@ class Transfer:
             def store(index: Shape) -> None:
                 frame.store(array, address(index), values(index))
 
-            self._workers.each(box, array.dtype, *((load, fill) if is_load else (store, None)))
+            if is_load:
+                self._workers.each_of_load(box, array.dtype, strides, load, fill)
+            else:
+                self._workers.each(box, array.dtype, store, None)
 
         *outer, last = strides
         if isinstance(last, int) or isinstance(frame.target, GpuTarget):

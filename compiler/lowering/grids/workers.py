@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tensorc.dialects.dims import Shape
+from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
 from tensorc.dialects.types import DType
 from tensorc.lowering.emitting import Pointer
@@ -36,6 +36,12 @@ class Workers(abc.ABC):
     @abc.abstractmethod
     def each(self, box: Box, dtype: DType | None, inside: Visit, outside: Visit | None) -> None:
         """Visit each index once. Vectors, if any, suit `dtype`; with None there are none."""
+
+    def each_of_load(
+        self, box: Box, dtype: DType, strides: Sequence[Dim], inside: Visit, outside: Visit
+    ) -> None:
+        """`each`, in an order that suits an array read at these strides."""
+        self.each(box, dtype, inside, outside)
 
     @abc.abstractmethod
     def compute(
