@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from building import assert_close
+from generation_support import chat_ids, greedy, save_tiny_chat_model, tool
 
 import tensorc as tc
 
@@ -62,3 +63,20 @@ def test_a_saved_model_needs_only_the_runtime(tmp_path, wheel):
     with torch.no_grad():
         wanted = model(ids).last_hidden_state.numpy()
     assert_close(np.load(tmp_path / "out.npz")["last_hidden_state"], wanted, 1e-4)
+
+
+def test_a_saved_language_model_needs_no_compiler(tmp_path, wheel):
+    model, tokenizer = save_tiny_chat_model(tmp_path / "checkpoint")
+    tool("tc-compile", tmp_path / "checkpoint", "-o", tmp_path / "chat.tcx")
+    python = environment(tmp_path, "numpy", "ml_dtypes")
+    run(python, "-m", "pip", "install", "--no-deps", wheel)
+    generate = python.parent / "tc-generate"
+    for source in ("chat.tcx", "checkpoint", "owner/name"):
+        done = subprocess.run(
+            [generate, source, "Why?"], cwd=tmp_path, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 1 and "tensorc[llm]" in done.stderr, done.stderr
+    run(python, "-m", "pip", "install", "tokenizers", "jinja2")
+    new = greedy(model, chat_ids(tokenizer, [{"role": "user", "content": "Why?"}]), 16)
+    output = run(generate, "chat.tcx", "Why?", "--max-tokens=16", cwd=tmp_path)
+    assert output == tokenizer.decode(new, skip_special_tokens=True) + "\n"

@@ -246,7 +246,6 @@ def without(packages, *words):
 
 def test_a_second_start_and_a_saved_model_need_no_compiler(tiny):
     absent = ["mlir", "ziglang", "gguf", "safetensors", "huggingface_hub", "torch", "transformers"]
-    tc.llm.load(tiny.folder)
     for source in (tiny.folder, tiny.saved):
         done = without(absent, source, "Why?", "--max-tokens", 9)
         assert done.stdout == tiny.text(chat_ids(tiny.tokenizer, QUESTION), 9) + "\n", done.stderr

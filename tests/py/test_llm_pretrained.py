@@ -1,5 +1,6 @@
 """Pretrained language models against transformers."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ LONG_TEXT = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
 pytestmark = pytest.mark.slow
 
 
+@functools.cache
+def compiled(name):
+    return tc.llm.load(name, "f32")
+
+
 def oracle(name):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     return model.eval(), transformers.AutoTokenizer.from_pretrained(name)
@@ -27,7 +33,7 @@ def oracle(name):
 
 @pytest.mark.parametrize("name", [SMOL, GPT2])
 def test_logits_and_greedy_ids_match(name):
-    model, (wanted, tokenizer) = tc.llm.load(name, "f32"), oracle(name)
+    model, (wanted, tokenizer) = compiled(name), oracle(name)
     assert model.encode(LONG_TEXT) == tokenizer.encode(LONG_TEXT)
     for ids in (model.encode("The sky is blue because"), model.encode(LONG_TEXT)[:1000]):
         # GPT-2 has 1,024 positions.
@@ -38,7 +44,7 @@ def test_logits_and_greedy_ids_match(name):
 
 
 def test_a_chat_matches():
-    chat, (wanted, tokenizer) = tc.llm.load(SMOL, "f32").chat(), oracle(SMOL)
+    chat, (wanted, tokenizer) = compiled(SMOL).chat(), oracle(SMOL)
     for text in ("Say 'good morning' in Japanese.", "Why is the sky blue?"):
         ids = chat_ids(tokenizer, [*chat.messages, {"role": "user", "content": text}])
         reply = tokenizer.decode(greedy(wanted, ids, 24), skip_special_tokens=True)
