@@ -84,10 +84,8 @@ def _generate(options: argparse.Namespace) -> None:
         options.model, options.weights, options.target, options.threads, context=options.context
     )
     is_chat = model._description.chat_template is not None and not options.raw
-    if is_chat or prompt is None or options.system is not None:
-        start = model.chat(options.system).send
-    else:
-        start = model.generate
+    is_chat = is_chat or prompt is None or options.system is not None
+    start: Callable[..., Stream] = model.chat(options.system).send if is_chat else model.generate
     flags = ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")
     sampling = {name: getattr(options, name) for name in flags}
 

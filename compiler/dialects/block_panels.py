@@ -105,10 +105,12 @@ def _codes(b: Builder, format: Format, lines: Value) -> Value:
 
 def read(format: Format, packed: Parts) -> Parts:
     """`unpack`, of arrays."""
-    lines, scales, multiples = (
-        x if x is None else np.moveaxis(x, 3, 1).reshape(-1, *x.shape[1:3], *x.shape[4:])
-        for x in packed
-    )
+
+    def by_column(x: np.ndarray) -> np.ndarray:
+        return np.moveaxis(x, 3, 1).reshape(-1, *x.shape[1:3], *x.shape[4:])
+
+    lines = by_column(packed.codes)
+    scales, multiples = (x if x is None else by_column(x) for x in packed[1:])
     codes = np.zeros((*lines.shape[:2], format.group), U8)
     for bits, place in _planes(format):
         plane, lines = np.split(lines, [format.group // lines.shape[3] * bits // 8], 2)

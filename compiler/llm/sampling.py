@@ -32,9 +32,9 @@ class Sampler:
         top_p: float = 1,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(temperature, numbers.Real) or not 0 <= temperature < math.inf:
+        if not _is_real(temperature) or not 0 <= temperature < math.inf:
             raise InputError(f"temperature must be finite and not negative, got {temperature!r}")
-        if not isinstance(top_p, numbers.Real) or not 0 < top_p <= 1:
+        if not _is_real(top_p) or not 0 < top_p <= 1:
             raise InputError(f"top_p must be above 0 and at most 1, got {top_p!r}")
         self._temperature = float(temperature) and float(np.clip(temperature, *_TEMPERATURES))
         self._top_k = 0 if top_k is None else whole_number("top_k", top_k, 0)
@@ -82,9 +82,13 @@ class Sampler:
         return start + int(ends.searchsorted(self._random.random() * ends[-1]))
 
 
+def _is_real(value: object) -> bool:
+    return isinstance(value, numbers.Real)
+
+
 def _highest(logits: Floats, count: int) -> Indices:
     """The `count` highest, with any that tie with the last."""
     sample = logits[::_STRIDE] if count * _STRIDE <= len(logits) else logits
     tokens = np.flatnonzero(logits >= np.partition(sample, -count)[-count])
     kept = logits[tokens]
-    return tokens[kept >= np.partition(kept, -count)[-count]]
+    return np.extract(kept >= np.partition(kept, -count)[-count], tokens)

@@ -144,14 +144,19 @@ def _infer_windowed(
     return _infer_block(needs, array, values)
 
 
-def _infer_store_window(needs: Needs, *operands: TensorType, **params: Shape) -> None:
-    _infer_windowed(needs, *operands, **params)
+def _infer_store_window(
+    needs: Needs, array: TensorType, values: TensorType, starts: Shape, **axes: Shape
+) -> None:
+    _infer_windowed(needs, array, values, starts, **axes)
 
 
-def _spelled_out(shape: Ints, starts: Ints, strides: Ints, low: Ints, high: Ints) -> list[Array]:
+def _spelled_out(
+    shape: Ints, starts: Ints, strides: Ints, low: Ints, high: Ints
+) -> tuple[Array, Array]:
     """The offsets and the mask that a window stands for."""
     index = np.moveaxis(np.indices(shape), 0, -1)
-    return [starts[0] + index @ np.array(strides), ((low <= index) & (index < high)).all(-1)]
+    mask = np.asarray(((low <= index) & (index < high)).all(-1))
+    return starts[0] + index @ np.array(strides), mask
 
 
 _WINDOW = dict.fromkeys(["starts", "strides", "low", "high"], Param.DIMS)

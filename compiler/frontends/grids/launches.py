@@ -32,7 +32,8 @@ def _call(
     values: Sequence[ir.Value],
 ) -> dict[int, ir.Value]:
     """Gives the flat content of each array that is written, by its position among `values`."""
-    passed, sizes = list(map(b.index, counts)), []
+    passed = list(map(b.index, counts))
+    sizes: list[ir.Value] = []
     for value, x in zip(values, kernel.passed.values(), strict=True):
         sizes += map(b.index, b.shape(value))
         if x.kind == "array":

@@ -103,7 +103,7 @@ def _trace(
     arguments = list(traversal.body(function).arguments)
     with tracing.running(trace):
         signature = inspect.signature(kernel.body)
-        given = inspect.BoundArguments(signature, _inputs(trace.b, kernel, arguments))  # type: ignore[arg-type]
+        given = inspect.BoundArguments(signature, _inputs(trace.b, kernel, arguments))
         if calls.call(kernel.body, *given.args, **given.kwargs) is not None:
             raise LocatedError(function.location, "a kernel returns nothing; store its results")
         tracing.check_nothing_escapes(trace)

@@ -1,7 +1,7 @@
 """A model as transformers saves it: weights, with the config and the tokenizer beside them."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -62,8 +62,9 @@ def _read_text(folder: Path, config: dict[str, Any]) -> TextConfig:
     # GPT-2's files leave these to the defaults of a class in transformers.
     for name, id_ in {"bos": config.get("bos_token_id"), "eos": next(iter(stop_ids), None)}.items():
         is_known = isinstance(id_, int) and 0 <= id_ < tokenizer.get_vocab_size()
-        if is_known and f"{name}_token" not in settings:
-            special.setdefault(f"{name}_token", tokenizer.id_to_token(id_))
+        token = tokenizer.id_to_token(cast(int, id_)) if is_known else None
+        if token is not None and f"{name}_token" not in settings:
+            special.setdefault(f"{name}_token", token)
     # A chat model's config often still has the base model's end of text, and not the end of a turn.
     if (end := tokenizer.token_to_id(special.get("eos_token", ""))) is not None:
         stop_ids = [*stop_ids, end]

@@ -75,8 +75,8 @@ def _recognise(launcher: Launcher) -> _Form | None:
         return None
     if not kernel.reaches_output(outer.generic.op.result):
         return None
-    sizes = map(estimate, (columns // width, groups, steps))
-    return _Form(inner, outer, left, codes, bits, rows, *sizes, width)
+    panels, groups, steps = map(estimate, (columns // width, groups, steps))
+    return _Form(inner, outer, left, codes, bits, rows, panels, groups, steps, width)
 
 
 def _run_panel(reader: CpuReader, form: _Form, rows: Span, panel: Dim, sums: Memory) -> None:

@@ -105,9 +105,9 @@ class ProgramLowering(ControlFlow):
         # The first axis varies fastest. A grid has fewer than 2**31 programs.
         self._ids, rest = [], number.convert("arith.trunci", integer(32))
         for count in arguments[:GRID_RANK]:
-            size = self._scalars[count].convert("arith.trunci", integer(32))
-            self._ids.append(rest.apply("arith.remui", size).convert("arith.extui", word_type()))
-            rest = rest.apply("arith.divui", size)
+            extent = self._scalars[count].convert("arith.trunci", integer(32))
+            self._ids.append(rest.apply("arith.remui", extent).convert("arith.extui", word_type()))
+            rest = rest.apply("arith.divui", extent)
 
     # What `ControlFlow` asks for
 
