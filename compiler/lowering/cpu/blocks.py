@@ -13,7 +13,7 @@ from tensorc.dialects.ops.quantized import CODE_BITS
 from tensorc.dialects.types import F32, I8
 from tensorc.lowering.cpu import dots
 from tensorc.lowering.cpu.launch import TASK_WORK, CpuReader, Launcher
-from tensorc.lowering.cpu.products import Narrow, even_block
+from tensorc.lowering.cpu.products import Narrow, even_block, largest_divisor
 from tensorc.lowering.kernels.folds import Fold
 from tensorc.lowering.kernels.frame import Memory, Span
 from tensorc.lowering.kernels.kernel import estimate
@@ -21,6 +21,7 @@ from tensorc.lowering.kernels.nests import share_of
 
 MOST_ROWS = 144
 RUN = 4
+MOST_TOGETHER = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class _Form:
     groups: int
     steps: int
     width: int
+    """Of a tile. That of a single row spans several of the weights' panels, which a core's
+    prefetcher then fetches side by side."""
 
 
 def generate(launcher: Launcher) -> bool:
@@ -75,6 +78,8 @@ def _recognise(launcher: Launcher) -> _Form | None:
         return None
     if not kernel.reaches_output(outer.generic.op.result):
         return None
+    if rows == 1:
+        width *= largest_divisor(estimate(columns // width), MOST_TOGETHER)
     panels, groups, steps = map(estimate, (columns // width, groups, steps))
     return _Form(inner, outer, left, codes, bits, rows, panels, groups, steps, width)
 
@@ -106,9 +111,11 @@ def _run_panel(reader: CpuReader, form: _Form, rows: Span, panel: Dim, sums: Mem
             done += present * height
 
         def finish(row: Dim) -> None:
-            with frame.vector(form.width) as lane:
-                loops = [frame.name(top + row, form.rows), panel * form.width + lane, 0]
-                reader.write_total(form.outer, loops, frame.load(sums, row * form.width + lane))
+            def write(column: Dim) -> None:
+                loops = [frame.name(top + row, form.rows), panel * form.width + column, 0]
+                reader.write_total(form.outer, loops, frame.load(sums, row * form.width + column))
+
+            frame.sweep(form.width, frame.target.panel_width(F32), write)
 
         frame.loop(count, finish)
 
@@ -119,7 +126,8 @@ def _tile(reader: CpuReader, form: _Form, top: Dim, height: int, panel: Dim, sum
     frame, kernel = reader.frame, reader.kernel
     lanes, inner = kernel.target.lanes(F32), form.inner.generic
     top = frame.name(top, form.rows - height + 1)
-    starts = range(0, form.width, lanes)
+    starts, vectors = range(0, form.width, lanes), kernel.target.register_tile[1]
+    places = [(row, start) for row in range(height) for start in starts]
     dot = dots.GroupDot(kernel.target, form.bits, form.steps, form.codes.dtype == I8)
 
     def codes_at(start: int, group: Dim, step: int) -> Num:
@@ -133,21 +141,23 @@ def _tile(reader: CpuReader, form: _Form, top: Dim, height: int, panel: Dim, sum
         return dots.repeated(run.spread(RUN), lanes)
 
     def add_group(group: Dim, totals: list[Num]) -> list[Num]:
-        exact = [dot.zero(lanes)] * len(totals)
-        for step in range(form.steps):
-            across = [codes_at(start, group, step) for start in starts]
-            downs = (left_at(row, group, step) for row in range(height))
-            pairs = ((codes, down) for down in downs for codes in across)
-            exact = [dot.add(total, *pair) for total, pair in zip(exact, pairs, strict=True)]
-        results = []
-        for number, total in enumerate(totals):
-            row, start = number // len(starts), starts[number % len(starts)]
-            reader.held[inner.op.result] = dots.always(dot.finish(exact[number]))
-            with frame.vector(lanes) as lane:
-                loops = [top + row, panel * form.width + start + lane, group]
-                results.append(reader.accumulate(form.outer, loops, total))
-        return results
+        results = dict(zip(places, totals, strict=True))
+        for first in range(0, len(starts), vectors):
+            part = starts[first : first + vectors]
+            exact = {(row, start): dot.zero(lanes) for row in range(height) for start in part}
+            for step in range(form.steps):
+                across = {start: codes_at(start, group, step) for start in part}
+                for row in range(height):
+                    down = left_at(row, group, step)
+                    for start, codes in across.items():
+                        exact[row, start] = dot.add(exact[row, start], codes, down)
+            for (row, start), total in exact.items():
+                reader.held[inner.op.result] = dots.always(dot.finish(total))
+                with frame.vector(lanes) as lane:
+                    loops = [top + row, panel * form.width + start + lane, group]
+                    results[row, start] = reader.accumulate(form.outer, loops, results[row, start])
+        return list(results.values())
 
-    zeros = [form.outer.identity(lanes)] * (height * len(starts))
+    zeros = [form.outer.identity(lanes)] * len(places)
     for number, total in enumerate(frame.fold(form.groups, zeros, add_group)):
         frame.at(sums, number * lanes).pointer.store(total)

@@ -5,6 +5,7 @@ that share it. A task takes a piece of one head's keys, and a second launch join
 """
 
 import numpy as np
+from mlir import ir
 
 from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
@@ -19,6 +20,7 @@ from tensorc.lowering.kernels.lanes import summed
 MOST_ROWS = 8
 MOST_DEPTH = 512
 PIECE = 128
+CACHE_LINE = 64
 
 
 def generate(launcher: Launcher) -> bool:
@@ -74,6 +76,13 @@ class _Task:
     def _key(self, position: Dim) -> Dim:
         return self._first + position
 
+    def _prefetch(self, operand: ir.Value, size: int, head: Dim, key: Dim) -> None:
+        """Keys are fetched while values are mixed, and values while keys are scored."""
+        reader, kernel = self._reader, self._reader.kernel
+        for start in range(0, size, CACHE_LINE // kernel.shapes.dtype(operand).itemsize):
+            if found := kernel.locate(operand, self._form.at_key(head, key, start)):
+                self._frame.at(reader.memory[found[0]], found[1]).pointer.prefetch()
+
     def _score(self, head: Dim) -> None:
         reader, frame, form, lanes = self._reader, self._frame, self._form, self._lanes
         queries = frame.scratch(self._rows * self._depth, form.wide)
@@ -87,6 +96,7 @@ class _Task:
             frame.sweep(self._depth, lanes, copy)
 
         def multiply(first: Dim, offset: Dim) -> None:
+            self._prefetch(form.v, self._width, head, first + offset)
             totals = [self._constant(0, lanes)] * self._rows
             for start in range(0, self._depth, lanes):
                 with frame.vector(lanes) as lane:
@@ -149,6 +159,8 @@ class _Task:
         places = [(row, start) for start in starts for row in range(self._rows)]
 
         def add_value(position: Dim, totals: list[Num]) -> list[Num]:
+            if starts[0] == 0:
+                self._prefetch(form.k, self._depth, head, self._key(position) + PIECE)
             with frame.vector(self._lanes) as lane:
                 return [
                     frame.load(self._scores, row * PIECE + position).multiply_add(

@@ -83,7 +83,7 @@ def always(value: Num) -> Callable[[Shape], Num]:
 
 def _pinned(total: Num) -> Num:
     """LLVM 22 reassociates a chain of integer sums, and then spills all their terms."""
-    return Num(llvm.inline_asm(total.value.type, [total.value], "", "=v,0"))
+    return Num(llvm.inline_asm(total.value.type, [total.value], "", "=v,0", has_side_effects=True))
 
 
 def _add_pairs(instruction: str | None, left: Num, right: Num) -> Num:

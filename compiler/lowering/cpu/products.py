@@ -24,6 +24,8 @@ LONGEST_STREAMED_DEPTH = 2048
 """With one tile of rows, no panel is read twice, and a block only keeps a sum's error small."""
 STREAMING_ROWS = 8
 """Reading weights from memory takes as long as multiplying them by about so many rows."""
+MOST_STREAMS, PAGE_BYTES = 8, 4096
+"""A core's prefetcher runs ahead within each page in use, so several at once are read faster."""
 
 
 def even_block(total: Dim, most: int, multiple: int = 1) -> int:
@@ -34,6 +36,10 @@ def even_block(total: Dim, most: int, multiple: int = 1) -> int:
     units = max(-(-total // multiple), 1)
     blocks = -(-units // most)
     return -(-units // blocks) * multiple
+
+
+def largest_divisor(number: int, most: int) -> int:
+    return max((n for n in range(1, most + 1) if number % n == 0), default=1)
 
 
 def _depth_block(length: Dim, longest: int) -> int:
@@ -115,6 +121,9 @@ class Product(ProductLoops):
         run_blocks = dims.maximum(dims.ceil_divide(self.runs, self.block_runs), 1)
         self.blocks = run_blocks * self._step_blocks
 
+        self.streams = self._choose_streams()
+        """The parts of a panel's block that a tile reads side by side."""
+
         down, along = self._left_strides()
         # Each step would touch a cache line of its own, in few of the cache's sets.
         is_transposed = down == 1 and along != 1 and estimate(self.panels) >= 4
@@ -144,6 +153,14 @@ class Product(ProductLoops):
                 self.group = 1
             if self._has_packed_panels():
                 self.panel_dtype = right.dtype
+
+    def _choose_streams(self) -> int:
+        is_bound_by_memory = dims.is_nonnegative(self.tile_rows // 2 - self.rows)
+        is_even = self.depth % self.block_steps == 0 and self.block_steps % self.group == 0
+        if not (self.is_prepacked and is_bound_by_memory and self.runs == 1 and is_even):
+            return 1
+        pages = self.block_steps * self.width * self.panel_dtype.itemsize // PAGE_BYTES
+        return largest_divisor(self.block_steps // self.group, min(pages, MOST_STREAMS))
 
     @property
     def work(self) -> int:

@@ -308,7 +308,24 @@ class _Tiles:
                     results.append(down.multiply_add(values, totals[len(results)]))
             return results
 
+        if product.streams > 1:
+            first_step = self._steps[0]
+            return self._in_streams(zeros, lambda n, xs: add_outer_product(0, first_step + n, xs))
         return self._over_depth(zeros, add_outer_product, TILE_UNROLL)
+
+    def _in_streams(
+        self, initial: list[Num], step: Callable[[Dim, list[Num]], list[Num]]
+    ) -> list[Num]:
+        """`step` for each line of the panel's block, taking turns among several parts of it."""
+        product = self._product
+        length = product.block_steps // product.group // product.streams
+
+        def step_each(number: Dim, carried: list[Num]) -> list[Num]:
+            for stream in range(product.streams):
+                carried = step(stream * length + number, carried)
+            return carried
+
+        return self._frame.fold(length, initial, step_each)
 
     def _store(self, first: Dim, panel: Dim, totals: list[Num], sums: Matrix) -> None:
         product, frame, block = self._product, self._frame, self._block
@@ -374,5 +391,7 @@ class _GroupedTiles(_Tiles):
                     results.append(bytewise.multiply_add(frame.target, down, values, total))
             return results
 
+        if product.streams > 1:
+            return self._in_streams(zeros, add_group)
         # LLVM 22 reassociates the integer sums of an unrolled loop, and then spills them.
         return frame.fold(end - begin, zeros, add_group)
