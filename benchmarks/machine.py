@@ -35,8 +35,10 @@ def fma_peak(threads: int) -> float:
 def build_loop(name: str) -> ctypes.CDLL:
     """A C file of this folder, compiled for this CPU."""
     zig, source = Path(ziglang.__file__).parent / "zig", Path(__file__).with_name(name)
-    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-    flags = ["-O2", native, "-ffp-contract=fast", "-fPIC", "-fno-stack-protector"]
+    # For Intel's CPUs clang would split 512-bit vectors in two, and then run out of registers.
+    x86 = ["-march=native", "-mprefer-vector-width=512"]
+    native = x86 if platform.machine() == "x86_64" else ["-mcpu=native"]
+    flags = ["-O2", *native, "-ffp-contract=fast", "-fPIC", "-fno-stack-protector"]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([zig, "clang", *flags, "-c", source, "-o", "loop.o"], cwd=folder, check=True)
         subprocess.run(
