@@ -55,6 +55,8 @@ class Interpreter:
     def __init__(self, module: ir.Module, weights: Mapping[str, Array]) -> None:
         self._weights = weights
         self._recipes = models.recipes(module)
+        self._module = module
+        """An op does not keep its module alive, and is freed with it."""
 
     def weight(self, name: str, shape: tuple[int, ...], dtype: types.DType) -> Array:
         """A stored weight, or a derived one, which is computed each time."""

@@ -387,6 +387,8 @@ def test_a_chat_on_a_terminal_outlives_an_error_and_ends_cleanly(tiny, is_interr
         keys, terminal = (stack.enter_context(open(x, "r+b", 0)) for x in pty.openpty())
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         run = command("tc-generate", tiny.saved, "--max-tokens=6")
+        # A background job ignores SIGINT, and its children would too. A handler is not inherited.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
         chat = stack.enter_context(subprocess.Popen(run, stdin=terminal, **pipes))
         stack.callback(chat.kill)
         keys.write(b"a" * CONTEXT + b"\nWhy?\n")
