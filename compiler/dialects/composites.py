@@ -152,8 +152,11 @@ def positions(b: Builder, x: Value, axis: int) -> Value:
     return b.reshape(b.iota(shape[axis]), (shape[axis], *[1] * (len(shape) - axis - 1)))
 
 
-def checked_index(b: Builder, index: Value, size: Dim, wrap: bool = True) -> Value:
-    """Integer indices as int64 in [0, size), or `InputError`. With `wrap`, -1 is the last."""
+def checked_index(b: Builder, index: Value, size: Dim, wrap: bool = True, uses: Dim = 1) -> Value:
+    """Integer indices as int64 in [0, size), or `InputError`. With `wrap`, -1 is the last.
+
+    Where each index has zero `uses`, any is allowed.
+    """
     if b.dtype(index) == np.uint64:
         index = b.apply("min", index, 2**63 - 1)
     index = b.cast(index, I64)
@@ -164,10 +167,14 @@ def checked_index(b: Builder, index: Value, size: Dim, wrap: bool = True) -> Val
         distances = b.bitcast(b.sub(index, lowest) if wrap else index, np.dtype(np.uint64))
         farthest = b.dim(b.bitcast(b.reduce("max", distances, range(b.rank(index))), I64))
         culprit = farthest - size if wrap else farthest
-        margin = dims.maximum(dims.minimum(farthest, size - 1 - culprit), -b.type(index).size)
+        margin = dims.maximum(
+            dims.minimum(farthest, size - 1 - culprit), -b.type(index).size * uses
+        )
         b.require_nonnegative(margin, OUT_OF_RANGE, culprit, size)
     else:
         outside = b.apply("or", b.apply("lt", index, lowest), b.apply("le", limit, index))
+        if uses != 1:
+            outside = b.apply("and", outside, b.apply("lt", 0, b.from_dim(uses)))
         b.require(b.apply("not", outside), OUT_OF_RANGE, b.dim(index), size)
     return b.select(b.apply("lt", index, 0), b.add(index, limit), index) if wrap else index
 

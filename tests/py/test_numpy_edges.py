@@ -164,3 +164,29 @@ def test_an_exit_before_the_limit():
         return x, out[:steps]
 
     check(f, *[(np.ones(3, np.float32), limit) for limit in (5, 1, 0)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_exponent_of_a_half_is_a_square_root(dtype):
+    def f(x, one, number, several):
+        roots = x**one, x**number, x ** np.array([0.5], dtype)
+        return roots, x**several, x[:1] ** one, np.float_power(x, 0.5)
+
+    x = np.array([-np.inf, -0.0, 4, -1, np.inf], dtype)
+    check(f, *[(x, np.full(1, y, dtype), y, np.full(5, y, dtype)) for y in (0.5, 1.5)])
+
+
+def test_take_checks_no_index_of_an_array_with_no_rows():
+    def f(x, picks, k):
+        return np.take(x, picks, 1), np.take(x, k, 1)
+
+    outside, inside = np.array([0, 7]), np.array([0, -1])
+    calls = [(floats(2, 3), inside, 1), (floats(0, 3), outside, 7), (floats(0, 0), outside, 7)]
+    dynamic = {0: {0: "rows", 1: "columns"}}
+    check(f, *calls, dynamic=dynamic)
+    check(f, calls[1])
+    check(f, calls[2])
+    program = tc.compile(f, *calls[0], dynamic=dynamic)
+    for picks, k in [(outside, 1), (inside, 7)]:
+        with pytest.raises(InputError, match="index 7 is out of range"):
+            program(floats(2, 3), picks, k)

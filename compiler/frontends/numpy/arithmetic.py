@@ -223,18 +223,9 @@ def require_in_domain(name: str, result: Value, *inputs: Value) -> None:
     b.require(is_fine, f"{name} of Python floats is out of its domain or range")
 
 
-def _scalar_power(x: Value, y: Value) -> Value:
-    """C's `pow`, which differs from the square root that arrays use at -0 and -inf."""
-    b = session.builder()
-    value = b.cast(ufuncs.CODE["power"](b, x, y), b.dtype(x))
-    if b.constant_value(y) != 0.5:
-        return value
-    return b.select(b.apply("eq", x, -math.inf), math.inf, b.apply("abs", value))
-
-
 def float_power(x: Any, y: Any) -> Number:
     base, exponent = tensor(x, F64), tensor(y, F64)
-    value = _scalar_power(base, exponent)
+    value = ufuncs.c_power(session.builder(), base, exponent)
     require_in_domain("a power", value, base, exponent)
     return Number(value)
 
@@ -287,7 +278,7 @@ def _binary(name: str, x: Any, y: Any) -> Any:
         if isinstance(x, Array) and type(y) is int and y == 2:
             return invoke(np.square, x)
         if isinstance(x, Scalar) and x.dtype.kind == "f":
-            power = Scalar(_scalar_power(x.emit(), tensor(y, x.dtype)))
+            power = Scalar(ufuncs.c_power(session.builder(), x.emit(), tensor(y, x.dtype)))
             power.rivals = invoke(np.power, x, y).rivals if x.rivals else x.rivals
             return power
     return invoke((BINARY_OPERATORS | COMPARISONS)[name], x, y)

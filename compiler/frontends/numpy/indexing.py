@@ -385,6 +385,12 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
     if mode != "raise" and indices.dtype.kind in "iu":
         wide, size = indices.astype(np.intp), a.shape[axis]
         indices = operands.as_array(wide % size if mode == "wrap" else wide.clip(0, size - 1))
+    rows = dims.product(a.form.shape[:axis])
+    if indices.dtype.kind in "iu" and not (isinstance(rows, int) and rows > 0):
+        # Unlike indexing, np.take checks its indices once for each row, so never with no rows.
+        b = session.builder()
+        picks = composites.checked_index(b, indices.emit(), a.form.shape[axis], uses=rows)
+        return operands.result(b.gather(a.emit(), [picks], axis))
     return a[(*[slice(None)] * axis, indices)]
 
 

@@ -89,6 +89,24 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
     return b.apply("pow", x, y)
 
 
+def c_power(b: Builder, x: Value, y: Value) -> Value:
+    """C's `pow`, which differs from a square root at -0 and -inf."""
+    value = b.cast(_power(b, x, y), b.dtype(x))
+    if b.rank(y) or b.constant_value(y) != 0.5:
+        return value
+    return b.select(b.apply("eq", x, -math.inf), math.inf, b.apply("abs", value))
+
+
+def _array_power(b: Builder, x: Value, y: Value) -> Value:
+    """NumPy takes square roots where one exponent of 0.5 is broadcast over an array."""
+    value = _power(b, x, y)
+    is_broadcast = b.rank(x) > 0 and b.type(y).size == 1 and not b.shape(x) == b.shape(y) == (1,)
+    is_settled = not b.rank(y) and b.constant_value(y) is not None
+    if is_settled or not is_broadcast or b.dtype(x) not in (types.F32, types.F64):
+        return value
+    return b.select(b.apply("eq", y, 0.5), b.apply("sqrt", x), value)
+
+
 def _compare(name: str) -> Code:
     def run(b: Builder, x: Value, y: Value) -> Value:
         if b.dtype(x) == b.dtype(y):
@@ -134,8 +152,8 @@ CODE: dict[str, Code] = {
     **dict.fromkeys(["positive", "conjugate"], lambda b, x: x),
     "floor_divide": composites.floor_divide,
     "remainder": composites.floor_mod,
-    "power": _power,
-    "float_power": _power,
+    "power": _array_power,
+    "float_power": c_power,
     "square": lambda b, x: b.mul(x, x),
     "reciprocal": _reciprocal,
     "sign": _sign,
