@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,9 @@ def test_a_saved_language_model_needs_no_compiler(tmp_path, wheel):
             [generate, source, "Why?"], cwd=tmp_path, capture_output=True, text=True, check=False
         )
         assert done.returncode == 1 and "tensorc[llm]" in done.stderr, done.stderr
-    run(python, "-m", "pip", "install", "tokenizers", "jinja2")
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    needed = [entry for entry in extra["llm"] if entry.startswith(("tokenizers", "jinja2"))]
+    run(python, "-m", "pip", "install", *needed)
     new = greedy(model, chat_ids(tokenizer, [{"role": "user", "content": "Why?"}]), 16)
     output = run(generate, "chat.tcx", "Why?", "--max-tokens=16", cwd=tmp_path)
     assert output == tokenizer.decode(new, skip_special_tokens=True) + "\n"
