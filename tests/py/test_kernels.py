@@ -129,7 +129,7 @@ def test_convolution(image, filters, stride, dilation, groups):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(("height", "stride"), [(16, 1), (14, 2)])
-def test_winograd_keeps_what_is_not_finite_in_its_place(height, stride, pytestconfig):
+def test_winograd_keeps_what_is_not_finite_in_its_place(height, stride, default_target):
     w = normal(72, 65, 3, 3)
 
     def body(b, weight, x):
@@ -138,7 +138,7 @@ def test_winograd_keeps_what_is_not_finite_in_its_place(height, stride, pytestco
     x = normal(2, 65, height, 19)
     program = build_program(body, x, dynamic={0: {0: "batch"}})
     # There is no profile under qemu, so there it is enough that the kernel exists.
-    is_emulated = pytestconfig.getoption("emulate")
+    is_emulated = default_target != "cpu"
     kernels = program._manifest.variants[0].sites if is_emulated else program.profile(x).kernels
     assert any("x6x72" in kernel.op for kernel in kernels)
     assert program(x[:0])[0].shape[0] == 0
