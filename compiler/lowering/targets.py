@@ -35,6 +35,8 @@ class CpuTarget:
     converts_halves: bool = True
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    streams: int = 8
+    """How many pages of weights to read side by side. With one, the code prefetches for itself."""
 
     converts_bfloat16: ClassVar[bool] = False
 
@@ -152,6 +154,7 @@ _AVX512_BF16 = _extended(
     "cpu:x86-64-v4-bf16",
     "avx512_bf16",
     bfloat16_dot="llvm.x86.avx512bf16.dpbf16ps.512",
+    streams=1,
 )
 
 # Fastest first. Targets whose tiles are equally wide share their packed float32 weights.

@@ -176,10 +176,11 @@ def test_a_widened_weight_stays_narrow_and_exact(half, rows):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("rows", "depth"), [(1, 64), (29, 1030), (5, 33)])
-def test_bfloat16_weights(rows, depth):
+@pytest.mark.parametrize("target", HERE)
+@pytest.mark.parametrize(("rows", "depth"), [(1, 64), (1, 1024), (29, 1030), (5, 33)])
+def test_bfloat16_weights(rows, depth, target):
     w, x = normal(depth, 64), normal(rows, depth)
-    program = tc.compile(lambda x: x @ w, x, weights="bf16")
+    program = tc.compile(lambda x: x @ w, x, weights="bf16", target=target)
     left = x.astype(ml_dtypes.bfloat16) if CPU_TARGETS[program.target].bfloat16_dot else x
     assert_close(program(x), left.astype(float) @ w.astype(ml_dtypes.bfloat16).astype(float))
     assert stored_bytes(program) == w.nbytes // 2

@@ -12,6 +12,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.cpu.launch import SHARED, CpuReader, Launcher
+from tensorc.lowering.cpu.products import CACHE_LINE
 from tensorc.lowering.kernels.attention import AttentionForm, higher, is_attention
 from tensorc.lowering.kernels.frame import fold_lanes
 from tensorc.lowering.kernels.kernel import estimate
@@ -20,7 +21,6 @@ from tensorc.lowering.kernels.lanes import summed
 MOST_ROWS = 8
 MOST_DEPTH = 512
 PIECE = 128
-CACHE_LINE = 64
 
 
 def generate(launcher: Launcher) -> bool:

@@ -24,8 +24,10 @@ LONGEST_STREAMED_DEPTH = 2048
 """With one tile of rows, no panel is read twice, and a block only keeps a sum's error small."""
 STREAMING_ROWS = 8
 """Reading weights from memory takes as long as multiplying them by about so many rows."""
-MOST_STREAMS, PAGE_BYTES = 8, 4096
-"""A core's prefetcher runs ahead within each page in use, so several at once are read faster."""
+PAGE_BYTES = 4096
+"""A core's prefetcher runs ahead only within each page in use."""
+CACHE_LINE, PREFETCH_BYTES = 64, 2048
+"""How far ahead of a single stream its prefetch instructions reach."""
 
 
 def even_block(total: Dim, most: int, multiple: int = 1) -> int:
@@ -121,8 +123,9 @@ class Product(ProductLoops):
         run_blocks = dims.maximum(dims.ceil_divide(self.runs, self.block_runs), 1)
         self.blocks = run_blocks * self._step_blocks
 
-        self.streams = self._choose_streams()
-        """The parts of a panel's block that a tile reads side by side."""
+        self.streams, self.ahead = self._choose_reading()
+        """The parts of a panel's block that a tile reads side by side, and how many elements ahead
+        it prefetches."""
 
         down, along = self._left_strides()
         # Each step would touch a cache line of its own, in few of the cache's sets.
@@ -154,13 +157,17 @@ class Product(ProductLoops):
             if self._has_packed_panels():
                 self.panel_dtype = right.dtype
 
-    def _choose_streams(self) -> int:
+    def _choose_reading(self) -> tuple[int, int]:
         is_bound_by_memory = dims.is_nonnegative(self.tile_rows // 2 - self.rows)
         is_even = self.depth % self.block_steps == 0 and self.block_steps % self.group == 0
         if not (self.is_prepacked and is_bound_by_memory and self.runs == 1 and is_even):
-            return 1
-        pages = self.block_steps * self.width * self.panel_dtype.itemsize // PAGE_BYTES
-        return largest_divisor(self.block_steps // self.group, min(pages, MOST_STREAMS))
+            return 1, 0
+        item_bytes, streams = self.panel_dtype.itemsize, self._kernel.target.streams
+        has_short_steps = self.group == 1 and self.width * item_bytes < CACHE_LINE
+        if has_short_steps or streams == 1:
+            return 1, PREFETCH_BYTES // item_bytes
+        pages = self.block_steps * self.width * item_bytes // PAGE_BYTES
+        return largest_divisor(self.block_steps // self.group, min(pages, streams)), 0
 
     @property
     def work(self) -> int:

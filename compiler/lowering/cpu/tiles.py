@@ -16,7 +16,8 @@ from tensorc.lowering import elements
 from tensorc.lowering.cpu import bytewise
 from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.panels import copy_panel, panel_address
-from tensorc.lowering.cpu.products import Product
+from tensorc.lowering.cpu.products import CACHE_LINE, Product
+from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.kernels.frame import Memory, Span
 from tensorc.lowering.kernels.lanes import joined
 from tensorc.lowering.kernels.products import Side
@@ -299,6 +300,7 @@ class _Tiles:
             if each_step is not None:
                 each_step(self._offset(run, step))
             line = frame.at(right, self._offset(run, step) * product.width).pointer
+            self._prefetch_ahead(line)
             stored = [line.offset(column, element).load(element, lanes) for column in columns]
             across = [elements.from_memory(x, right.dtype, frame.target) for x in stored]
             results: list[Num] = []
@@ -312,6 +314,15 @@ class _Tiles:
             first_step = self._steps[0]
             return self._in_streams(zeros, lambda n, xs: add_outer_product(0, first_step + n, xs))
         return self._over_depth(zeros, add_outer_product, TILE_UNROLL)
+
+    def _prefetch_ahead(self, line: Pointer) -> None:
+        """Ask for the weights of a later step, once for each of its cache lines."""
+        product = self._product
+        if not product.ahead:
+            return
+        dtype = product.panel_dtype
+        for item in range(0, product.group * product.width, CACHE_LINE // dtype.itemsize):
+            line.offset(product.ahead + item, elements.memory_type(dtype)).prefetch()
 
     def _in_streams(
         self, initial: list[Num], step: Callable[[Dim, list[Num]], list[Num]]
@@ -381,6 +392,7 @@ class _GroupedTiles(_Tiles):
             if each_step is not None:
                 each_step(number * group)
             line = frame.at(right, number * group * product.width).pointer
+            self._prefetch_ahead(line)
             across = bytewise.load_right(product, line, lanes)
             results: list[Num] = []
             for row in range(height):
