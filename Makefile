@@ -37,14 +37,16 @@ test-llama: $(VENV)/.test $(VENV)/.llama-cpp
 
 # The op and fusion tests again on the emulator. `make test-gpu GPUS=cuda:sm_80` takes one.
 GPUS ?= cuda:sm_80 cuda:sm_90 rocm:gfx942 rocm:gfx1100
-OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_edges torch_ops
+OP_TESTS := elementwise math kernels mlir_files random_programs run_time_sizes numpy_edges torch_ops \
+	narrow_reductions
 test-gpu: $(VENV)/.test
 	set -e; for gpu in $(GPUS); do \
 		$(BIN)/pytest -q -n auto --emulate $$gpu $(OP_TESTS:%=tests/py/test_%.py); \
 	done
 
 # The tests of generated code, for aarch64 under qemu. It says what to install if that is missing.
-AARCH64_TESTS := elementwise math kernels irregular run_time_sizes numpy_edges random_programs
+AARCH64_TESTS := elementwise math kernels irregular run_time_sizes numpy_edges random_programs \
+	narrow_reductions
 test-aarch64: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --emulate cpu:aarch64 $(AARCH64_TESTS:%=tests/py/test_%.py)
 

@@ -6,7 +6,11 @@ from tensorc import pipeline
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.model import Model
 from tensorc.frontends.examples import Examples, Request
+from tensorc.lowering.targets import CPU_TARGETS
+from tensorc.runtime import machine
 from tensorc.runtime.signature import Signature
+
+HERE = [name for name, target in CPU_TARGETS.items() if machine.obstacle(target.variant) is None]
 
 
 def build_model(body, *examples, dynamic=None):

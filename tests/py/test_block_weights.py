@@ -4,7 +4,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from building import assert_close, build_model, build_program, normal
+from building import HERE, assert_close, build_model, build_program, normal
 
 import tensorc as tc
 from tensorc import pipeline
@@ -12,9 +12,7 @@ from tensorc.dialects.blocks import FORMATS
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.interpreter import interpret
 from tensorc.lowering.targets import CPU_TARGETS
-from tensorc.runtime import machine
 
-HERE = [name for name, target in CPU_TARGETS.items() if machine.obstacle(target.variant) is None]
 HALVES_AT = {"q4_k": (0, 2), "q5_k": (0, 2), "q6_k": (208,)}
 
 
