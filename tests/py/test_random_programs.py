@@ -34,7 +34,8 @@ def test_compiled_code_matches_numpy(seeds):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("target", ONE_OF_EACH_VENDOR)
 def test_emulated_code_matches_numpy(target):
-    for seed in range(2):
+    # 4800 has an integer reduction, one form of which crashes LLVM's AMD back end.
+    for seed in (0, 1, 4800):
         numpy_programs.check(write_program(seed), target)
 
 

@@ -17,6 +17,7 @@ from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.folds import Fold
 from tensorc.lowering.kernels.frame import Memory, Span, fold_lanes
 from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.lanes import fold_at_full_width
 from tensorc.lowering.kernels.nests import share_of
 from tensorc.lowering.kernels.rows import NotByRows, Rows, Terms, row_folds
 
@@ -134,7 +135,9 @@ class Sweep(Terms):
             return run if self.runs == 1 else fold.combine(total, run)
 
         total = reader.fold_in_blocks(fold, self.runs, lanes, add_run, runs)
-        return fold_lanes(total, fold.combine)
+        if total.is_float:
+            return fold_lanes(total, fold.combine)
+        return fold_at_full_width(fold, total)
 
 
 class RowProgram(Rows):

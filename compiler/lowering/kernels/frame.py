@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,6 @@ from tensorc.lowering.targets import Target
 
 Span = tuple[Dim, Dim]
 """From the first up to, not including, the second."""
-_UNUSED_LANE = -1
 
 
 @dataclass(frozen=True)
@@ -175,20 +175,14 @@ def lane_of(value: Num, lane: int) -> Num:
 
 def fold_lanes(value: Num, combine: Callable[[Num, Num], Num]) -> Num:
     """One number from a vector, whose width is a power of two."""
-    width = value.lanes or 1
-    for half in (width >> level for level in range(1, width.bit_length())):
-        lower, upper = list(range(half)), list(range(half, 2 * half))
-        if value.is_float:
-            value = combine(_picked(value, lower), _picked(value, upper))
-        else:
-            # Integers keep their width. LLVM 22 turns sums of bytes into psadbw or vpdpbusd, and
-            # counts the steps from the last vector's width, so narrowing steps would be dropped.
-            value = combine(value, _picked(value, upper + [_UNUSED_LANE] * (width - half)))
+    if value.lanes and not value.is_float:
+        # LLVM miscompiles halving integers on x86: see `lanes.fold_at_full_width`.
+        return functools.reduce(combine, (lane_of(value, lane) for lane in range(value.lanes)))
+    while value.lanes and value.lanes > 1:
+        half = value.lanes // 2
+        halves = (list(range(first, first + half)) for first in (0, half))
+        value = combine(*(Num(vector.shuffle(value.value, value.value, x)) for x in halves))
     return lane_of(value, 0) if value.lanes else value
-
-
-def _picked(value: Num, lanes: list[int]) -> Num:
-    return Num(vector.shuffle(value.value, value.value, lanes))
 
 
 def _is_vector(symbol: Symbol) -> bool:

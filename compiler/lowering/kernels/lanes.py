@@ -9,6 +9,8 @@ from tensorc.dialects.num import Num
 from tensorc.lowering.kernels.folds import Fold
 from tensorc.lowering.kernels.frame import lane_of
 
+_UNUSED_LANE = -1
+
 
 def scan_in_order(fold: Fold, carry: Num, terms: Num) -> Num:
     """Each lane's total, from the scalar `carry` on, one term after another."""
@@ -29,6 +31,19 @@ def scan_by_doubling(fold: Fold, terms: Num) -> Num:
         earlier = Num(vector.shuffle(fold.identity(width).value, terms.value, order))
         terms = fold.combine(earlier, terms)
     return terms
+
+
+def fold_at_full_width(fold: Fold, terms: Num) -> Num:
+    """One number from a vector of integers, in vector steps that LLVM 22 gets right on x86.
+
+    It turns sums of bytes into psadbw or vpdpbusd, and counts their steps from the last vector's
+    width, so it drops steps that narrow. Its AMD GPU back end can crash on this form.
+    """
+    width = terms.lanes or 1
+    for half in (width >> level for level in range(1, width.bit_length())):
+        upper = [*range(half, 2 * half), *[_UNUSED_LANE] * (width - half)]
+        terms = fold.combine(terms, _shuffled(terms, terms, upper))
+    return lane_of(terms, 0) if terms.lanes else terms
 
 
 def last_lane(value: Num) -> Num:
