@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from mlir import ir
 
+from tensorc import reproducers, tracking
 from tensorc.dialects import model as models
 from tensorc.dialects import progress, traversal, types
-from tensorc.dialects.diagnostics import CompileError, InvalidOp
+from tensorc.dialects.diagnostics import CompileError, InvalidOp, from_mlir_error
 from tensorc.dialects.interpreter import Interpreter
 from tensorc.dialects.types import I8, U8, Array, DType
 from tensorc.dialects.verifier import verify
@@ -41,6 +44,7 @@ from tensorc.passes import (
     weights,
     winograd,
 )
+from tensorc.reproducers import Reproducer
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.manifest import Manifest, TensorSpec, Variant
@@ -77,6 +81,13 @@ class Options:
     @property
     def is_gpu(self) -> bool:
         return isinstance(self.machine, GpuTarget)
+
+    @property
+    def flags(self) -> list[str]:
+        """As `tc-opt` and `tc-compile` take them, for one target."""
+        flags = [f"--target={self.machine.name}"]
+        flags += ["--strict"] * self.strict + ["--tf32"] * self.tf32
+        return [*flags, f"--weights={self.weights}"] if self.weights else flags
 
 
 @dataclass(frozen=True)
@@ -285,13 +296,42 @@ def _run_stages(module: ir.Module, options: Options, first: int, until: str) -> 
     skipped = "vector" if options.is_gpu else "gpu"
     if until == skipped and first <= last:
         raise CompileError(f"the target {options.target} has no stage {until!r}")
-    for stage in STAGES[first : last + 1]:
-        if stage.name == skipped:
-            continue
-        for name in stage.passes:
-            progress.step(f"{name} for {options.target}")
-            run_pass(name, module, options)
-        _check_stage(module, stage)
+    stages = [stage for stage in STAGES[first : last + 1] if stage.name != skipped]
+    if not stages:
+        return
+    text, flags = _text(module), options.flags
+    started: list[str] = []
+
+    def reproducer(passes: Iterable[str]) -> Reproducer:
+        return Reproducer(text, "tc-opt", [*flags, f"--pass-pipeline={','.join(passes)}"])
+
+    try:
+        with (
+            reproducers.left_by_crashes(reproducer(x for stage in stages for x in stage.passes)),
+            reproducers.left_by_bugs(lambda: reproducer(started)),
+        ):
+            for stage in stages:
+                _run_stage(module, options, stage, started)
+    except ir.MLIRError as error:
+        problem = from_mlir_error(error)
+        problem.__notes__ = error.__notes__
+        raise problem from None
+
+
+def _run_stage(module: ir.Module, options: Options, stage: Stage, started: list[str]) -> None:
+    target = options.machine.name
+    for count, name in enumerate(stage.passes, start=1):
+        progress.step(f"{name} for {options.target}")
+        started.append(name)
+        start = time.perf_counter()
+        run_pass(name, module, options)
+        seconds, is_last = time.perf_counter() - start, count == len(stage.passes)
+        tracking.report(tracking.Step(name, stage.name, target, module, seconds, is_last))
+    _check_stage(module, stage)
+
+
+def _text(module: ir.Module) -> str:
+    return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
 
 
 def _check_stage(module: ir.Module, stage: Stage) -> None:
@@ -365,7 +405,9 @@ def contents(model: models.Model, options: Options) -> artifacts.Contents:
         lowered = lower(model, options)
     libraries: dict[str, bytes] = {}
     for module, variant in zip(lowered.modules, lowered.manifest.variants, strict=True):
-        libraries |= _libraries(module, variant) | externs.device_images(variant, model.weights)
+        with reproducers.left_by_bugs(functools.partial(_native_reproducer, module)):
+            libraries |= _libraries(module, variant)
+        libraries |= externs.device_images(variant, model.weights)
     return artifacts.Contents(lowered.manifest, libraries, lowered.weight, model.attachments)
 
 
@@ -385,6 +427,14 @@ def _lower_variants(module: ir.Module, options: Options) -> list[ir.Module]:
     for own, own_options in zip(modules, each, strict=True):
         _run_stages(own, own_options, first, "llvm")
     return modules
+
+
+def _native_reproducer(module: ir.Module) -> Reproducer:
+    """`tc-opt` stops before clang."""
+    copy = models.copy_module(module)
+    if models.WEIGHTS_FILE in copy.operation.attributes:
+        del copy.operation.attributes[models.WEIGHTS_FILE]
+    return Reproducer(_text(copy), "tc-compile", ["--emit=asm"])
 
 
 def _libraries(module: ir.Module, variant: Variant) -> dict[str, bytes]:

@@ -22,6 +22,7 @@ from tensorc.dialects.diagnostics import (
 from tensorc.dialects.verifier import verify
 from tensorc.frontends import mlir
 from tensorc.lowering.targets import find_target
+from tensorc.passes.compression import WEIGHT_FORMATS
 from tensorc.tools import expectations, process, steps, text
 from tensorc.tools.expectations import Diagnostic
 
@@ -36,9 +37,10 @@ _SWITCHES = {
     "--mlir-print-debuginfo": "print source locations",
     "--mlir-print-op-generic": "print every op in its generic form",
     "--strict": "keep float loops; no Winograd",
+    "--tf32": "let a GPU round float32 products",
     "--list-passes": "list MLIR's own passes and their options",
 }
-_OWN_FLAGS = {*_SWITCHES, "--help", "--target"}
+_OWN_FLAGS = {*_SWITCHES, "--help", "--target", "--weights"}
 _STEP_FLAGS = ("pass-pipeline", "until")
 
 
@@ -51,7 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.list_passes:
             return _list_upstream_passes()
         find_target(options.target)
-        settings = pipeline.Options(options.target, options.strict)
+        settings = pipeline.Options(
+            options.target, options.strict, options.tf32, weights=options.weights
+        )
         with mlir_context():
             try:
                 found = [step for flag in step_flags for step in steps.from_flag(*flag, settings)]
@@ -79,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--pass-pipeline", metavar="TEXT", help="such as 'tc-cse,func.func(cse)'")
     parser.add_argument("--until", metavar="STAGE", help="run the pipeline to the end of a stage")
     parser.add_argument("--target", default="cpu", help="such as cpu:x86-64-v3; default: cpu")
+    parser.add_argument("--weights", choices=WEIGHT_FORMATS, help="the format of products' weights")
     for flag, summary in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=summary)
     return parser

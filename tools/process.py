@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import TypeAlias
 
+from tensorc import reproducers
 from tensorc.runtime import Error
 
 Announce: TypeAlias = Callable[[str], None]
@@ -50,7 +51,8 @@ def labelled(tool: str, message: str, severity: str = "error") -> str:
 
 
 def report(tool: str, problem: object) -> None:
-    print(labelled(tool, str(problem)), file=sys.stderr)
+    notes = getattr(problem, "__notes__", ())
+    print(labelled(tool, str(problem)), *notes, sep="\n", file=sys.stderr)
 
 
 def run_isolated(tool: str, work: Callable[[Announce], int | None]) -> int:
@@ -61,19 +63,25 @@ def run_isolated(tool: str, work: Callable[[Announce], int | None]) -> int:
         activity[:] = os.fsencode(text)[: len(activity)].ljust(len(activity))
 
     announce("starting")
-    child = os.fork()
-    if child == 0:
-        os._exit(_run_child(tool, lambda: work(announce)))
-    try:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    except KeyboardInterrupt:
-        # Native code would not notice the interrupt until it returned.
-        os.kill(child, signal.SIGKILL)
-        return _INTERRUPTED
-    if status >= 0:
-        return status
-    doing = os.fsdecode(activity[:]).rstrip()
-    report(tool, f"crashed while {doing} ({signal.strsignal(-status)})")
+    with open(os.memfd_create("reproducer"), "w+b") as crash_file:
+        child = os.fork()
+        if child == 0:
+            reproducers.survive_crashes_in(crash_file)
+            os._exit(_run_child(tool, lambda: work(announce)))
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        except KeyboardInterrupt:
+            # MLIR's own passes would not notice the interrupt until they returned.
+            os.kill(child, signal.SIGKILL)
+            return _INTERRUPTED
+        if status >= 0:
+            return status
+        doing = os.fsdecode(activity[:]).rstrip()
+        report(tool, f"crashed while {doing} ({signal.strsignal(-status)})")
+        # Someone else sends these two, as when memory runs out.
+        is_bug = -status not in (signal.SIGKILL, signal.SIGTERM)
+        if is_bug and (reproducer := reproducers.after_crash(crash_file)):
+            print(reproducer.save(), file=sys.stderr)
     return 1
 
 
