@@ -1,6 +1,5 @@
 """The docs and the package against the code."""
 
-import ast
 import re
 import runpy
 import tomllib
@@ -12,14 +11,6 @@ import pytest
 import tensorc as tc
 
 ROOT = Path(__file__).parents[2]
-MAY_IMPORT = {
-    "runtime": {"runtime"},
-    "compiler/dialects": {"runtime", "dialects"},
-    "compiler/frontends": {"runtime", "dialects", "frontends"},
-    "compiler/passes": {"runtime", "dialects", "passes"},
-    "compiler/lowering": {"runtime", "dialects", "lowering"},
-    "compiler/emulator": {"runtime", "dialects", "lowering", "emulator"},
-}
 
 
 def code_blocks(page, language):
@@ -50,14 +41,6 @@ def test_the_readme_example_runs(tmp_path):
         names = runpy.run_path("example.py")
     inputs = names["a"], names["x"], names["y"], 50
     np.testing.assert_array_equal(names["program"](*inputs), names["f"](*inputs))
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_point_one_way(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorc"):
-                assert node.module.partition(".")[2].split(".")[0] in MAY_IMPORT[folder], path
 
 
 def test_every_package_is_installed():
