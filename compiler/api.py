@@ -92,7 +92,7 @@ def compile(
         format. Unless `strict`, what multiplies them may be rounded too, to 8 bits or bfloat16.
     """
     find_targets(target)
-    threads = checked_threads(threads)
+    checked_threads(threads)
     options = pipeline.Options(target, strict, tf32, weights=weights)
     with progress.shown():
         model = trace(source, *example_inputs, kwargs=kwargs, dynamic=dynamic, static=static)

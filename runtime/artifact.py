@@ -4,12 +4,12 @@ The safetensors library neither aligns what it writes nor maps what it reads, so
 """
 
 import contextlib
-import hashlib
 import json
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterator, Mapping
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import numpy.typing as npt
 
+from tensorc.runtime import checksums
 from tensorc.runtime.errors import ArtifactError, DeviceError
 from tensorc.runtime.manifest import Extern, Manifest, TensorSpec, Variant
 
@@ -28,6 +29,7 @@ MAX_HEADER_BYTES = 100_000_000
 _LENGTH_BYTES = 8
 _HEADER_START = b'{"__metadata__": {"tensorc.format"'
 _ATTACHMENTS = "attachments/"
+_WEIGHT_CHECKSUMS = "checksums"
 _SAFETENSORS_DTYPES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -56,7 +58,7 @@ def extern_name(kernel: Extern) -> str:
     return f"extern/{kernel.library}"
 
 
-def _library_names(variant: Variant) -> list[str]:
+def library_names(variant: Variant) -> list[str]:
     names = [code_name(variant), support_name(variant)]
     if variant.platform == "cpu":
         return names
@@ -71,16 +73,8 @@ def _byte_count(spec: TensorSpec) -> int:
     return math.prod(spec.static_shape or ()) * spec.numpy_dtype.itemsize
 
 
-def _checksum(
-    manifest: str, libraries: Mapping[str, bytes], attachments: Mapping[str, bytes | memoryview]
-) -> str:
-    digest = hashlib.sha256(manifest.encode())
-    for name in sorted(libraries):
-        digest.update(libraries[name])
-    for name in sorted(attachments):
-        digest.update(f"{name}:{len(attachments[name])}:".encode())
-        digest.update(attachments[name])
-    return digest.hexdigest()
+def _bytes_of(array: npt.NDArray[Any], spec: TensorSpec) -> Bytes:
+    return np.asarray(array, spec.numpy_dtype).ravel().view(np.uint8)
 
 
 def is_artifact(path: str | os.PathLike[str]) -> bool:
@@ -108,40 +102,55 @@ class Contents:
         header, placed, size = self._plan()
         content = _anonymous_memory(size)
         content.write(header)
-        for offset, array in placed:
-            np.ndarray(array.shape, array.dtype, content, offset)[...] = array
+        for offset, data in placed:
+            content[offset : offset + data.size] = data.data
         return Artifact(content, "the compiled program")
 
     def write(self, file: BinaryIO) -> None:
         """The same bytes, into an empty file, with only one weight in memory."""
         header, placed, _ = self._plan()
         file.write(header)
-        for offset, array in placed:
+        for offset, data in placed:
             file.write(bytes(offset - file.tell()))
-            file.write(array.ravel().view(np.uint8).data)
+            file.write(data.data)
 
-    def _plan(self) -> tuple[bytes, Iterator[tuple[int, npt.NDArray[Any]]], int]:
+    def _plan(self) -> tuple[bytes, Iterator[tuple[int, Bytes]], int]:
         """The header, each tensor with its offset in the file, and the file's size."""
         text = self.manifest.to_json()
         metadata = {
             "tensorc.format": str(FORMAT_VERSION),
             "tensorc.manifest": text,
-            "tensorc.checksum": _checksum(text, self.libraries, self.attachments),
+            "tensorc.checksum": checksums.of_code(text, self.libraries, self.attachments),
         }
         files = {_ATTACHMENTS + name: content for name, content in self.attachments.items()}
         files = {**self.libraries, **files}
         specs = {name: TensorSpec(name, "uint8", [len(x)]) for name, x in files.items()}
         specs |= {_weight_name(spec): spec for spec in self.manifest.weights}
-        table, size = _lay_out(specs)
+        # Last, since a weight is known only as it is written.
+        sums = TensorSpec("", "uint32", [len(self.manifest.weights)])
+        table, size = _lay_out({**specs, _WEIGHT_CHECKSUMS: sums})
         header = json.dumps({"__metadata__": metadata, **table}).encode()
         header += b" " * (-(_LENGTH_BYTES + len(header)) % ALIGNMENT)
+        if len(header) > MAX_HEADER_BYTES:
+            raise ArtifactError(
+                f"the program's header has {len(header):,} bytes, and the safetensors format "
+                f"allows {MAX_HEADER_BYTES:,}"
+            )
         header = len(header).to_bytes(_LENGTH_BYTES, "little") + header
 
-        def placed() -> Iterator[tuple[int, npt.NDArray[Any]]]:
+        def offset_of(name: str) -> int:
+            return len(header) + int(table[name]["data_offsets"][0])
+
+        def placed() -> Iterator[tuple[int, Bytes]]:
+            found = []
             for name, spec in specs.items():
-                array = np.frombuffer(files[name], np.uint8) if name in files else self.weight(spec)
-                offset = len(header) + table[name]["data_offsets"][0]
-                yield offset, np.asarray(array, spec.numpy_dtype)
+                if name in files:
+                    data = np.frombuffer(files[name], np.uint8)
+                else:
+                    data = _bytes_of(self.weight(spec), spec)
+                    found.append(checksums.of_weight(data.data))
+                yield offset_of(name), data
+            yield offset_of(_WEIGHT_CHECKSUMS), _bytes_of(np.array(found), sums)
 
         return header, placed(), len(header) + size
 
@@ -155,6 +164,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = final.parent / f".tcx-{os.urandom(8).hex()}"
     try:
         with open(draft, "xb") as file:
+            # A private file stays private. Some file systems have no modes.
+            with contextlib.suppress(OSError):
+                os.chmod(draft, stat.S_IMODE(final.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -200,6 +212,28 @@ class Artifact:
     ) -> "Artifact":
         return Contents(manifest, libraries, weight).assemble()
 
+    @property
+    def byte_count(self) -> int:
+        return self._content.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The whole file travels, since the other process may be on another machine."""
+        return _unpickled, (self._content, self._origin, self.folder)
+
+    def verify_weights(self, variants: Iterable[Variant], threads: int) -> None:
+        """Read the weights of `variants` and the initial state, and compare their checksums."""
+        names = [spec.name for spec in self.manifest.weights]
+        stored = dict(zip(names, self._weight_checksums.tolist(), strict=True))
+        specs = [
+            *(x for variant in variants for x in variant.weights),
+            *self.manifest.initial_state,
+        ]
+        weights = {spec.name: self._tensor(_weight_name(spec)).data for spec in specs}
+        found = checksums.of_weights(list(weights.values()), threads)
+        for name, checksum in zip(weights, found, strict=True):
+            if checksum != stored[name]:
+                raise self._damaged(f"weight {name!r} does not match its checksum")
+
     def weights(self, variant: Variant) -> list[Bytes]:
         return [self._tensor(_weight_name(spec)) for spec in variant.weights]
 
@@ -224,7 +258,10 @@ class Artifact:
         length = int.from_bytes(self._content[:_LENGTH_BYTES].tobytes(), "little")
         self._start = _LENGTH_BYTES + length
         if length > MAX_HEADER_BYTES:
-            raise self._damaged("it does not begin as a safetensors file does")
+            raise self._damaged(
+                "it does not begin as a safetensors file does, with a header of at most "
+                f"{MAX_HEADER_BYTES:,} bytes"
+            )
         if self._start > self._content.size:
             raise self._damaged("it is truncated inside its header")
         self._table = json.loads(self._content[_LENGTH_BYTES : self._start].tobytes())
@@ -238,14 +275,15 @@ class Artifact:
             )
         self._check_layout()
         self.manifest = Manifest.from_json(metadata["tensorc.manifest"])
-        names = [name for variant in self.manifest.variants for name in _library_names(variant)]
+        names = [name for variant in self.manifest.variants for name in library_names(variant)]
         self.libraries = {name: self._tensor(name).tobytes() for name in names}
         self.attachments = {
             name.removeprefix(_ATTACHMENTS): self._tensor(name).data
             for name in self._table
             if name.startswith(_ATTACHMENTS)
         }
-        checksum = _checksum(metadata["tensorc.manifest"], self.libraries, self.attachments)
+        text = metadata["tensorc.manifest"]
+        checksum = checksums.of_code(text, self.libraries, self.attachments)
         if checksum != metadata["tensorc.checksum"]:
             covered = "manifest, code or attached data" if self.attachments else "manifest or code"
             raise self._damaged(f"its {covered} does not match its checksum")
@@ -253,6 +291,8 @@ class Artifact:
             data = self._tensor(_weight_name(spec))
             if data.size != _byte_count(spec) or (data.size and data.ctypes.data % ALIGNMENT):
                 raise self._damaged(f"weight {spec.name!r} has the wrong size or alignment")
+        sums = self._tensor(_WEIGHT_CHECKSUMS).view("<u4")
+        self._weight_checksums = sums.reshape(len(self.manifest.weights))
 
     def _check_layout(self) -> None:
         position = 0
@@ -271,6 +311,13 @@ class Artifact:
 
     def _damaged(self, reason: str) -> ArtifactError:
         return ArtifactError(f"{self._origin} is not a usable .tcx file: {reason}")
+
+
+def _unpickled(content: Bytes, origin: str, folder: str | None) -> Artifact:
+    """A copy, which is aligned, has huge pages, and cannot be changed by whoever sent it."""
+    memory = _anonymous_memory(content.size)
+    memory.write(content.data)
+    return Artifact(memory, origin, folder)
 
 
 def _lay_out(specs: Mapping[str, TensorSpec]) -> tuple[dict[str, Any], int]:

@@ -4,7 +4,6 @@ import array
 import copy
 import math
 import operator
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,36 +17,11 @@ from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
 from tensorc.runtime.native import LARGE_RESULT_BYTES, NativeCode
 from tensorc.runtime.recorder import Recorder
+from tensorc.runtime.state import State
 
 Array = npt.NDArray[Any]
 
 _NUMBERS = (int, float, np.integer)
-
-
-class State:
-    """A program's persistent tensors. Calls that use any of them take turns."""
-
-    def __init__(self, initial: Mapping[str, Array]) -> None:
-        self.lock = threading.Lock()
-        self._initial = initial
-        self.tensors: Mapping[str, Any] = {name: self._make(x) for name, x in initial.items()}
-
-    def reset(self) -> None:
-        with self.lock:
-            for name, tensor in self.tensors.items():
-                self._assign(tensor, self._initial[name])
-
-    def read(self) -> dict[str, Array]:
-        with self.lock:
-            return {name: np.array(tensor) for name, tensor in self.tensors.items()}
-
-    def _make(self, content: Array) -> Any:
-        # Fresh zeros take no memory until they are written, and most of a KV cache never is.
-        is_zero = not any(content.strides) and not any(content.flat[:1].tobytes())
-        return np.zeros(content.shape, content.dtype) if is_zero else content.copy()
-
-    def _assign(self, tensor: Any, content: Array) -> None:
-        tensor[...] = content
 
 
 class Call:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorc.runtime import artifact as artifacts
-from tensorc.runtime import device_arrays, native
+from tensorc.runtime import device_arrays, interrupts, native
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.calls import Array, State
 from tensorc.runtime.device_arrays import DeviceArray
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.gpu import Gpu, gpu_for
 from tensorc.runtime.manifest import Variant
+from tensorc.runtime.state import Array, State
 
 
 class Context(NamedTuple):
@@ -74,9 +74,7 @@ class GpuCode:
         texts = ctypes.c_char_p * len(externs)
         self._foreign_images = texts(*(libraries[artifacts.extern_name(x)] for x in externs))
         self._foreign_names = texts(*(x.symbol.encode() for x in externs))
-        # Older support libraries lack this function, so `Gpu` does not bind it.
-        types = (ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-        load = ctypes.CFUNCTYPE(*types)(("tc_load_foreign_kernels", self.gpu.library))
+        load = self.gpu.library.tc_load_foreign_kernels
         self.gpu.check(load(self._module, self._foreign_images, self._foreign_names, len(externs)))
 
     def function(self, symbol: str) -> int:
@@ -104,7 +102,11 @@ class GpuCode:
     ) -> None:
         """Run to the end with the GIL released. `timer` gets the device's milliseconds."""
         milliseconds = None if timer is None else ctypes.byref(timer)
-        status = self.gpu.library.tc_run(context.address, function, tensors, milliseconds)
+        library = self.gpu.library
+        run = library.tc_run_interruptibly if interrupts.ends_calls() else library.tc_run
+        status = run(context.address, function, tensors, milliseconds)
+        if status == native.CANCELLED:
+            raise KeyboardInterrupt
         if status == native.CHECK_FAILED:
             raise InputError(native.failed_check(self.variant, context.address))
         self.gpu.check(status)

@@ -1,4 +1,4 @@
-"""What an artifact says about itself. `docs/artifact.md` describes each field."""
+"""What an artifact says about itself. `docs/runtime.md` describes each field."""
 
 import dataclasses
 import functools

@@ -14,12 +14,13 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import artifact as artifacts
+from tensorc.runtime import interrupts
 from tensorc.runtime.arrays import address_of
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.errors import DeviceError, Error, InputError
+from tensorc.runtime.errors import DeviceError, InputError
 from tensorc.runtime.manifest import Variant
 
-CHECK_FAILED, _OUT_OF_MEMORY = 1, 2
+CHECK_FAILED, _OUT_OF_MEMORY, CANCELLED = 1, 2, 3
 _OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
 LARGE_RESULT_BYTES = 128 << 10
 """From here on, the support library recycles the memory of results."""
@@ -28,8 +29,8 @@ _COPIED_RESULT_BYTES = 32 << 10
 _ROOFLINE_BYTES = 256 << 20
 
 
-class _Context(ctypes.Structure):
-    """The start of `tc_context` in abi.h."""
+class Context(ctypes.Structure):
+    """`tc_context` in abi.h."""
 
     _fields_ = (
         ("device", ctypes.c_void_p),
@@ -38,11 +39,16 @@ class _Context(ctypes.Structure):
         ("cancelled", ctypes.c_int64),
         ("failed_check", ctypes.c_int64),
         ("shown", ctypes.c_int64 * 4),
+        ("threads", ctypes.c_int64),
+        ("slot_count", ctypes.c_int64),
+        ("scratch", ctypes.c_int64 * 2),
+        ("workspace", ctypes.c_int64 * 2),
+        ("recorder", ctypes.c_void_p),
     )
 
 
 def failed_check(variant: Variant, context: int) -> str:
-    fields = _Context.from_address(context)
+    fields = Context.from_address(context)
     # Messages are format strings in which users' text has its braces doubled.
     return variant.checks[int(fields.failed_check)].format(*fields.shown)
 
@@ -70,6 +76,8 @@ def _support_library(code: bytes) -> ctypes.CDLL:
     library = open_library(code)
     library.tc_create_context.restype = ctypes.c_void_p
     library.tc_create_context.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    library.tc_call_interruptibly.restype = ctypes.c_int64
+    library.tc_call_interruptibly.argtypes = [ctypes.c_void_p] * 3
     for release in (library.tc_destroy_context, library.tc_release):
         release.restype, release.argtypes = None, [ctypes.c_void_p]
     return library
@@ -107,12 +115,20 @@ class NativeCode:
         finalizer = weakref.finalize(self, _unload, self._support, self._code, self._idle)
         finalizer.atexit = False
 
-    def function(self, symbol: str) -> Callable[..., int]:
-        function = self._code[symbol]
-        function.restype, function.argtypes = ctypes.c_int64, [ctypes.c_void_p, ctypes.c_void_p]
+    def function(self, symbol: str) -> Callable[[int, int], int]:
+        """An entry point, from a context and its tensors to a status."""
+        plain, interruptible = self._code[symbol], self._support.tc_call_interruptibly
+        plain.restype, plain.argtypes = ctypes.c_int64, [ctypes.c_void_p, ctypes.c_void_p]
+        address = ctypes.cast(plain, ctypes.c_void_p).value
+
+        def function(context: int, tensors: int) -> Any:
+            if interrupts.ends_calls():
+                return interruptible(address, context, tensors)
+            return plain(context, tensors)
+
         return function
 
-    def call(self, function: Callable[..., int], tensors: int) -> None:
+    def call(self, function: Callable[[int, int], int], tensors: int) -> None:
         """Run with the GIL released, in a context that no other call is using."""
         try:
             context = self._idle.pop()
@@ -151,12 +167,13 @@ class NativeCode:
             raise DeviceError(_OUT_OF_MEMORY_MESSAGE)
         return int(context)
 
-    def _error(self, status: int, context: int) -> Error:
+    def _error(self, status: int, context: int) -> BaseException:
         if status == CHECK_FAILED:
             return InputError(failed_check(self.variant, context))
         if status == _OUT_OF_MEMORY:
             return DeviceError(_OUT_OF_MEMORY_MESSAGE)
-        return Error("the call was cancelled")
+        # Python has raised its own by now, unless some library has replaced its handler in C.
+        return KeyboardInterrupt()
 
 
 class _Allocation:

@@ -83,7 +83,7 @@ class Profile:
             f"{_ratio(kernel.bytes, kernel.seconds) / 1e9:.1f}",
             "unknown" if kernel.roofline is None else f"{kernel.roofline:.0%}",
             "" if kernel.threads is None else f"{kernel.threads:.1f}",
-            *map(_printable, (kernel.name, os.path.basename(kernel.source), kernel.op)),
+            *map(printable, (kernel.name, os.path.basename(kernel.source), kernel.op)),
         ]
 
     def _notes(self) -> list[str]:
@@ -141,7 +141,7 @@ def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
 
 

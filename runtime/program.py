@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tensorc.runtime import machine
 from tensorc.runtime.artifact import Artifact
-from tensorc.runtime.calls import Array, Call, State, native_array
+from tensorc.runtime.calls import Array, Call, native_array
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.manifest import Manifest
 from tensorc.runtime.native import NativeCode
+from tensorc.runtime.state import State
 
 # These are imported where they are needed, to keep the start of a process short.
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Program:
     ) -> None:
         self._artifact = artifact
         self._threads = checked_threads(threads)
+        self._chosen_threads = threads
         self._driver = driver
         self._loading = threading.Lock()
         self._state = State({})
@@ -41,6 +43,16 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._main.call(args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With its state as it is now. The default thread count is found anew where it arrives."""
+        if self._driver is not None:
+            raise TypeError("cannot pickle an emulated program: its driver is in this process")
+        return Program, (self._artifact, self._chosen_threads), self._state.read() or None
+
+    def __setstate__(self, state: Mapping[str, Array]) -> None:
+        self._load()
+        self._state.write(state)
 
     def entry(self, name: str) -> Callable[..., Any]:
         """One of several entry points. Calling the program itself runs `main`, or the first."""
@@ -139,8 +151,23 @@ def checked_threads(threads: int | None) -> int:
     return threads
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
-    """Open a `.tcx` file. It holds native code: trust it as you would a shared library."""
-    program = Program(Artifact.open(path), threads)
-    program.entry(program._manifest.entry_points[0].name)
+def verify_used_weights(artifact: Artifact, threads: int | None) -> None:
+    """Those of other variants stay on the disk."""
+    variant = machine.choose_variant(artifact.manifest.variants)
+    artifact.verify_weights([variant], checked_threads(threads))
+
+
+def load(
+    path: str | os.PathLike[str], threads: int | None = None, *, verify_weights: bool = True
+) -> Program:
+    """Open a `.tcx` file. It holds native code: trust it as you would a shared library.
+
+    verify_weights: read all weights now, and compare their checksums. Those of the manifest and
+        the code are always compared.
+    """
+    artifact = Artifact.open(path)
+    if verify_weights:
+        verify_used_weights(artifact, threads)
+    program = Program(artifact, threads)
+    program._load()
     return program

@@ -1,11 +1,12 @@
 """The memory that native code records one call in. `support/recorder.h` has the same layout."""
 
 import contextlib
-import ctypes
 import time
 from collections.abc import Iterator
 
 import numpy as np
+
+from tensorc.runtime.native import Context
 
 MAX_EVENTS = 200_000
 WHOLE_KERNEL = -1
@@ -15,8 +16,6 @@ DEVICE_TRACK = 0
 _TOTALS = np.dtype([(name, "f8") for name in ("calls", "time", "thread_time", "flops", "bytes")])
 _EVENT = np.dtype([(name, "i8") for name in ("site", "task", "track", "start", "duration")])
 _WORDS, _COUNT = 7, 3
-_CONTEXT_OFFSET = 15 * 8
-"""Of `recorder` in `tc_context`."""
 
 
 class Recorder:
@@ -32,14 +31,14 @@ class Recorder:
 
     @contextlib.contextmanager
     def attached(self, context: int) -> Iterator[None]:
-        pointer = ctypes.c_void_p.from_address(context + _CONTEXT_OFFSET)
+        fields = Context.from_address(context)
         try:
-            pointer.value = self._words.ctypes.data
+            fields.recorder = self._words.ctypes.data
             self.start = time.monotonic_ns()
             yield
             self.duration = time.monotonic_ns() - self.start
         finally:
-            pointer.value = None
+            fields.recorder = None
 
     @property
     def event_count(self) -> int:

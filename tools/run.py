@@ -14,8 +14,8 @@ import numpy as np
 from tensorc.runtime import InputError, Program, trees
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.manifest import EntryPoint, TensorSpec
-from tensorc.runtime.program import checked_threads
-from tensorc.tools import process
+from tensorc.runtime.program import checked_threads, verify_used_weights
+from tensorc.tools import info, process
 from tensorc.tools.inputs import Array, parse_arguments, read_value
 
 _BENCHMARK_SECONDS = 1.0
@@ -42,7 +42,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--profile", metavar="TRACE.json", help="print each kernel's time; write a Perfetto trace"
     )
+    parser.add_argument("--info", action="store_true", help="describe the file, and run nothing")
+    parser.add_argument(
+        "--no-verify-weights",
+        dest="verify_weights",
+        action="store_false",
+        help="start sooner, by not comparing the weights with their checksums",
+    )
     options, inputs = parse_arguments(parser, argv)
+    if options.info:
+        if inputs or options.output or options.entry or options.benchmark or options.profile:
+            parser.error("--info runs nothing, so it takes no inputs, entry point or outputs")
+        return process.run(parser.prog, lambda: _describe(options))
     return process.run(parser.prog, lambda: _run(options, inputs))
 
 
@@ -53,8 +64,17 @@ def _thread_count(text: str) -> int:
         raise argparse.ArgumentTypeError(str(problem)) from None
 
 
+def _describe(options: argparse.Namespace) -> None:
+    artifact = Artifact.open(options.model)
+    if options.verify_weights:
+        artifact.verify_weights(artifact.manifest.variants, checked_threads(options.threads))
+    print(info.describe(artifact, options.verify_weights))
+
+
 def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
     artifact = Artifact.open(options.model)
+    if options.verify_weights:
+        verify_used_weights(artifact, options.threads)
     entries = {entry.name: entry for entry in artifact.manifest.entry_points}
     name = options.entry or ("main" if "main" in entries else next(iter(entries)))
     program = Program(artifact, options.threads)

@@ -25,4 +25,6 @@ def _build(platform: str, machine: str) -> bytes:
 
 def support_object(platform: str, machine: str) -> bytes:
     files = toolchain.package_files("tensorc.lowering", "support")
-    return toolchain.compile_c(files, _SOURCES[platform], machine, ["-mcpu=baseline"])
+    return toolchain.compile_c(
+        files, [*_SOURCES[platform], "interrupts.c"], machine, ["-mcpu=baseline"]
+    )

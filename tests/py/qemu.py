@@ -14,7 +14,8 @@ import numpy as np
 
 from tensorc.lowering import cache, toolchain
 from tensorc.runtime import DeviceError, InputError, Program, artifact, native
-from tensorc.runtime.calls import Call, State
+from tensorc.runtime.calls import Call
+from tensorc.runtime.state import State
 
 TARGET = "cpu:aarch64"
 LIBRARIES = Path("/usr/aarch64-linux-gnu")

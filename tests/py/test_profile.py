@@ -15,7 +15,7 @@ from building import assert_close, normal
 import tensorc as tc
 from tensorc import emulator
 from tensorc.lowering import abi
-from tensorc.runtime import DeviceError, InputError, recorder
+from tensorc.runtime import DeviceError, InputError, native, recorder
 
 pytestmark = pytest.mark.cpu_only
 
@@ -166,5 +166,6 @@ def test_a_gpu_is_timed_by_device_events(target, tmp_path):
     assert driver.live()["events"] == before
 
 
-def test_the_runtime_and_the_generated_code_agree_where_the_recorder_is():
-    assert recorder._CONTEXT_OFFSET == 8 * abi.Field.RECORDER
+@pytest.mark.parametrize("field", abi.Field)
+def test_the_runtime_and_the_generated_code_agree_on_the_context(field):
+    assert getattr(native.Context, field.name.lower()).offset == 8 * field

@@ -59,7 +59,7 @@ struct tc_context {
   const tc_device *device;
   const void *const *weights; /* in the manifest's order */
   tc_slot *slots;
-  int64_t cancelled; /* set from any thread; loops poll it */
+  int64_t cancelled; /* set from any thread; loops and the thread pool poll it */
   int64_t failed_check; /* with TC_CHECK_FAILED: which of the manifest's messages */
   int64_t shown[4]; /* and the values for it */
   int64_t threads;
@@ -79,6 +79,8 @@ typedef int64_t (*tc_entry)(tc_context *, int64_t *tensors);
 /* The support library's own entry points. A context is null when memory runs out. */
 tc_context *tc_create_context(const void *const *weights, int64_t slot_count, int64_t threads);
 void tc_destroy_context(tc_context *);
+/* Calls the entry point, which SIGINT cancels. For one thread of the process. */
+int64_t tc_call_interruptibly(tc_entry, tc_context *, int64_t *tensors);
 void tc_release(void *result);
 /* Copies a result, and releases it. */
 void tc_move_result(void *to, void *result, int64_t bytes);

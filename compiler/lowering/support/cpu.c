@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "interrupts.h"
 #include "support.h"
 
 static void *allocate(tc_context *context, int64_t bytes) {
@@ -35,9 +36,11 @@ static int64_t launch(tc_context *context, tc_task run, const void *arguments, i
   char *scratch = reserve(context, &context->scratch, stride * threads);
   if (!scratch) return TC_OUT_OF_MEMORY;
   tc_recorder *recorder = context->recorder;
-  if (recorder) tc_record_tasks(recorder, run, arguments, count, threads, scratch, stride);
-  else tc_run_tasks(run, arguments, count, threads, scratch, stride);
-  return TC_OK;
+  const int64_t *cancelled = &context->cancelled;
+  if (recorder)
+    tc_record_tasks(recorder, run, arguments, count, threads, scratch, stride, cancelled);
+  else tc_run_tasks(run, arguments, count, threads, scratch, stride, cancelled);
+  return tc_is_set(cancelled) ? TC_CANCELLED : TC_OK;
 }
 
 static const tc_device cpu = {.reserve = reserve,
@@ -63,4 +66,10 @@ void tc_destroy_context(tc_context *context) {
   free(context->scratch.data);
   free(context->workspace.data);
   free(context);
+}
+
+int64_t tc_call_interruptibly(tc_entry entry, tc_context *context, int64_t *tensors) {
+  tc_watch_interrupts(context);
+  int64_t status = entry(context, tensors);
+  return tc_stop_watching(context) ? TC_CANCELLED : status;
 }

@@ -1,5 +1,6 @@
 /* The device table of a GPU, and modules and contexts for it. */
 #include "gpu.h"
+#include "interrupts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -219,6 +220,14 @@ int64_t tc_run(tc_gpu_context *gpu, tc_entry entry, int64_t *tensors, float *mil
   int64_t status = tc_enter() ? run_entry(gpu, entry, tensors, milliseconds) : TC_OK;
   int64_t failure = tc_leave();
   return failure ? failure : status;
+}
+
+int64_t tc_run_interruptibly(tc_gpu_context *gpu, tc_entry entry, int64_t *tensors,
+                             float *milliseconds) {
+  tc_watch_interrupts(&gpu->context);
+  int64_t status = tc_run(gpu, entry, tensors, milliseconds);
+  tc_stop_watching(&gpu->context);
+  return status;
 }
 
 tc_block *tc_take_result(tc_gpu_context *gpu, void *data) {

@@ -2,7 +2,7 @@
  *
  * An entry point returns a status, which tc_message explains to the same thread, and has finished
  * its work on the device by then. What it creates must be destroyed even if it fails. A context
- * that has failed, other than by a check, is good only for destroying.
+ * that has failed, other than by a check or an interrupt, is good only for destroying.
  */
 #ifndef TC_GPU_H
 #define TC_GPU_H
@@ -70,6 +70,8 @@ void tc_destroy_gpu_context(tc_gpu_context *);
 void *tc_stream(tc_gpu_context *);
 /* `milliseconds`, unless null, gets the time between events around the call's work. */
 int64_t tc_run(tc_gpu_context *, tc_entry, int64_t *tensors, float *milliseconds);
+/* The same, but SIGINT ends its loops. For one thread of the process. */
+int64_t tc_run_interruptibly(tc_gpu_context *, tc_entry, int64_t *tensors, float *milliseconds);
 /* The block that the last call allocated at `data`, which is now the caller's. */
 tc_block *tc_take_result(tc_gpu_context *, void *data);
 

@@ -43,6 +43,7 @@ static struct {
   const void *arguments;
   int64_t first_task, scratch_stride;
   char *scratch;
+  const int64_t *cancelled;
   _Atomic int threads;
   _Atomic uint32_t generation;
   _Atomic bool stopping;
@@ -83,7 +84,8 @@ static void work(int self) {
   int64_t finished = 0, task;
   for (int step = 0; step < threads; step++) {
     while ((task = claim((self + step) % threads, self)) >= 0) {
-      pool.run(pool.arguments, pool.first_task + task, pool.scratch + self * pool.scratch_stride);
+      char *scratch = pool.scratch + self * pool.scratch_stride;
+      if (!tc_is_set(pool.cancelled)) pool.run(pool.arguments, pool.first_task + task, scratch);
       finished++;
     }
   }
@@ -163,17 +165,19 @@ static void run_round(int64_t count, int threads) {
 }
 
 void tc_run_tasks(tc_task run, const void *arguments, int64_t count, int64_t threads,
-                  char *scratch, int64_t scratch_stride) {
+                  char *scratch, int64_t scratch_stride, const int64_t *cancelled) {
   if (threads < 2 || atomic_flag_test_and_set(&pool.busy)) {
-    for (int64_t task = 0; task < count; task++) run(arguments, task, scratch);
+    for (int64_t task = 0; task < count && !tc_is_set(cancelled); task++)
+      run(arguments, task, scratch);
     return;
   }
   threads = start_workers(threads < MAX_THREADS ? threads : MAX_THREADS);
   pool.run = run;
   pool.arguments = arguments;
   pool.scratch = scratch;
+  pool.cancelled = cancelled;
   pool.scratch_stride = scratch_stride;
-  for (int64_t first = 0; first < count; first += MAX_ROUND) {
+  for (int64_t first = 0; first < count && !tc_is_set(cancelled); first += MAX_ROUND) {
     pool.first_task = first;
     run_round(count - first < MAX_ROUND ? count - first : MAX_ROUND, threads);
   }

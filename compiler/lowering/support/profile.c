@@ -40,14 +40,15 @@ static void run_recorded(const void *arguments, int64_t task, void *scratch) {
 }
 
 void tc_record_tasks(tc_recorder *recorder, tc_task run, const void *arguments, int64_t count,
-                     int64_t threads, char *scratch, int64_t scratch_stride) {
+                     int64_t threads, char *scratch, int64_t scratch_stride,
+                     const int64_t *cancelled) {
   int64_t start = tc_now();
   if (!recorder->start) { /* a kernel too small to be recorded */
-    tc_run_tasks(run, arguments, count, threads, scratch, scratch_stride);
+    tc_run_tasks(run, arguments, count, threads, scratch, scratch_stride, cancelled);
     return;
   }
   recorded_job job = {recorder, run, arguments};
-  tc_run_tasks(run_recorded, &job, count, threads, scratch, scratch_stride);
+  tc_run_tasks(run_recorded, &job, count, threads, scratch, scratch_stride, cancelled);
   recorder->extra_thread_time -= tc_now() - start;
 }
 
@@ -110,10 +111,10 @@ static const loops *loops_for(int64_t vector_bytes) {
 }
 
 static double best_time(tc_task run, const void *job, int64_t threads, char *scratch) {
-  int64_t best = INT64_MAX;
+  int64_t best = INT64_MAX, never = 0;
   for (int trial = 0; trial < TRIALS; trial++) {
     int64_t start = tc_now();
-    tc_run_tasks(run, job, threads * TASKS_PER_THREAD, threads, scratch, 2 * ALIGNMENT);
+    tc_run_tasks(run, job, threads * TASKS_PER_THREAD, threads, scratch, 2 * ALIGNMENT, &never);
     int64_t time = tc_now() - start;
     if (time < best) best = time;
   }

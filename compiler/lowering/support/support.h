@@ -22,8 +22,11 @@ void *tc_allocate_result(int64_t bytes);
 /* Frees the released results that are kept for reuse. */
 void tc_empty_cache(void);
 
+static inline int tc_is_set(const int64_t *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
+
+/* Tasks that have not begun when `cancelled` is set are left out. */
 void tc_run_tasks(tc_task, const void *arguments, int64_t count, int64_t threads, char *scratch,
-                  int64_t scratch_stride);
+                  int64_t scratch_stride, const int64_t *cancelled);
 int tc_can_start_workers(void);
 /* Waits for the pool's threads to end, unless it is busy. They start again when they are needed. */
 void tc_stop_workers(void);
@@ -32,6 +35,6 @@ void tc_stop_workers(void);
 void tc_begin_kernel(tc_context *, int64_t site, int64_t flops, int64_t bytes);
 void tc_end_kernel(tc_context *);
 void tc_record_tasks(tc_recorder *, tc_task, const void *arguments, int64_t count, int64_t threads,
-                     char *scratch, int64_t scratch_stride);
+                     char *scratch, int64_t scratch_stride, const int64_t *cancelled);
 
 #endif
