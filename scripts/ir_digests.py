@@ -142,13 +142,13 @@ PROGRAMS = [
 
 
 def stages(program, target):
-    """Each stage's name and text. The text has no locations, so moved source lines do not count."""
+    """Each stage's name and text, which is the same in any checkout."""
     torch.manual_seed(0)
     model, options = program(), pipeline.Options(target)
     for stage in ("optimized", "kernels", "gpu" if options.is_gpu else "vector", "llvm"):
         with mlir_context():
             pipeline.run_stages(model.module, options, stage)
-        yield stage, str(model)
+        yield stage, str(model).replace(__file__, "ir_digests.py")
 
 
 def main():
