@@ -12,6 +12,7 @@ from tensorc.checking.comparing import Difference, Tolerance, dtypes_behind
 from tensorc.dialects import model as models
 from tensorc.dialects import traversal
 from tensorc.dialects.interpreter import Interpreter, arguments_for
+from tensorc.frontends import containers
 from tensorc.frontends.examples import Request
 from tensorc.runtime import trees
 from tensorc.runtime.arrays import as_array, is_array
@@ -28,17 +29,12 @@ _STATE = "the state {}"
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to each leaf, in new containers."""
-    if isinstance(value, Mapping):
-        return {key: mapped(function, item) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*map(function, (value.start, value.stop, value.step)))
-    if not isinstance(value, tuple | list):
-        return function(value)
-    items = [mapped(function, item) for item in value]
-    if hasattr(value, "_fields"):
-        return type(value)(*items)
-    return tuple(items) if isinstance(value, tuple) else items
+    """`containers.mapped`, which here also enters mappings such as a tokenizer's result."""
+
+    def visit(leaf: Any) -> Any:
+        return mapped(function, dict(leaf)) if isinstance(leaf, Mapping) else function(leaf)
+
+    return containers.mapped(visit, value)
 
 
 def leaves(value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ Operands already have one dtype. Half-precision inputs are widened inside, and r
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from mlir import ir
@@ -26,6 +26,21 @@ def widen(b: Builder, x: Value) -> Value:
 
 def is_nan(b: Builder, x: Value) -> Value:
     return b.apply("ne", x, x)
+
+
+def primitive(name: str, swapped: bool = False) -> Callable[..., Value]:
+    """An element-wise op in the form of a composite, for the frontends' tables."""
+    return lambda b, *operands: b.apply(name, *(operands[::-1] if swapped else operands))
+
+
+def extreme_past_nan(name: str) -> Callable[[Builder, Value, Value], Value]:
+    """C's `fmax` or `fmin`: the "max" or "min", which is NaN only if both operands are."""
+
+    def extreme(b: Builder, x: Value, y: Value) -> Value:
+        either = b.select(is_nan(b, y), x, b.apply(name, x, y))
+        return b.select(is_nan(b, x), y, either)
+
+    return extreme
 
 
 def _rounds_up(b: Builder, remainder: Value, y: Value) -> Value:

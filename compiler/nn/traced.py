@@ -10,8 +10,8 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import BOOL
 from tensorc.frontends.numpy import calls, frames, holdings, operands, session
-from tensorc.frontends.numpy.storage import Window
 from tensorc.frontends.numpy.tracers import Array, NumpyValue
+from tensorc.frontends.numpy.views import Window
 from tensorc.frontends.observing import observed
 from tensorc.nn.eager import CACHE_FULL
 from tensorc.nn.module import Module

@@ -14,7 +14,7 @@ from numpy_support import Interpreted
 
 import tensorc as tc
 from tensorc.dialects import composites
-from tensorc.frontends.numpy import storage, ufuncs
+from tensorc.frontends.numpy import ufuncs, views
 
 SEEDS = range(*map(int, os.environ.get("TC_RANDOM_PROGRAMS", "0:16").split(":")))
 PARTS = [SEEDS[start : start + 8] for start in range(0, len(SEEDS), 8)]
@@ -49,13 +49,13 @@ def mean_off_by_64_ulps(b, x, axes, keepdims=False, mean=composites.mean):
     return b.mul(mean(b, x, axes, keepdims), 1 + 2**-17)
 
 
-def forget_flips(view, axes, flipped=storage.View.flipped):
+def forget_flips(view, axes, flipped=views.View.flipped):
     return flipped(view, axes[1:])
 
 
 FAULTS = {
     "a small error": ("mean(", composites, "mean", mean_off_by_64_ulps),
-    "a wrong view": (":-1", storage.View, "flipped", forget_flips),
+    "a wrong view": (":-1", views.View, "flipped", forget_flips),
     "a truncated division": (
         " // ",
         ufuncs,

@@ -11,10 +11,11 @@ from tensorc.dialects.builder import Builder
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.model import Argument, Model
 from tensorc.dialects.ops.grids import GRID_RANK
+from tensorc.frontends import containers
 from tensorc.frontends.grids import tracing
 from tensorc.frontends.grids.parameters import Fixed, Passed
 from tensorc.frontends.grids.tracing import Specialisation
-from tensorc.frontends.numpy import dispatch, frames, operands, session
+from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.tracers import Array, Tracer
 from tensorc.runtime import trees
 from tensorc.runtime.signature import Parameter, Signature
@@ -103,7 +104,7 @@ def _describe(name: str, value: Any, is_constexpr: bool) -> Passed | Fixed:
         return leaf.python_value(f"the constexpr {name}") if isinstance(leaf, Tracer) else leaf
 
     if is_constexpr or value is None:
-        return Fixed(dispatch.mapped(known, value))
+        return Fixed(containers.mapped(known, value))
     form = operands.form_of(value)
     if form is None:
         raise frames.refusal(not_passable(name, value))

@@ -1,13 +1,15 @@
 """The NumPy frontend: a Python function becomes a model by running it on tracers.
 
 `rewriting` routes its syntax through `hooks`, `dispatch` maps NumPy's functions to their handlers,
-`storage` models views and mutation, and `branches` and `loops` build the control flow.
+`storage` and `views` model mutation, and `branches` and `loops` build the control flow.
 """
 
 # Importing a module of handlers registers them.
 from tensorc.frontends.numpy import (  # noqa: F401
     arithmetic,
     creation,
+    elementwise,
+    index_functions,
     indexing,
     linear_algebra,
     numerics,
@@ -20,6 +22,8 @@ from tensorc.frontends.numpy import (  # noqa: F401
     shaping,
     sorting,
     statistics,
+    ufunc_at,
+    ufuncs,
 )
 from tensorc.frontends.numpy.control import cond, fori_loop, scan, while_loop
 from tensorc.frontends.numpy.tracing import trace

@@ -18,7 +18,7 @@ from tensorc.dialects.builder import Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.shapes import MAX_TERMS
 from tensorc.dialects.types import BOOL, F64, I64
-from tensorc.frontends.numpy import frames, operands, session, ufuncs
+from tensorc.frontends.numpy import frames, operands, session, ufunc_code
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import bounds, form, tensor
 from tensorc.frontends.numpy.places import Unavailable
@@ -135,7 +135,7 @@ def _integer_power(x: Any, y: Any) -> Any:
     if not isinstance(y, Number):
         if y < 0:
             return float_power(x, y)
-        return ufuncs.repeated_product(operator.mul, x + 0, y) if y else 1
+        return ufunc_code.repeated_product(operator.mul, x + 0, y) if y else 1
     if bounds(y)[0] < 0:
         # The result would be an int on some trips and a float on others.
         if session.current().loops_behind([y.emit()]):
@@ -189,7 +189,7 @@ def _proved(name: str, x: Any, y: Any) -> bool | None:
 
 
 def _compare(name: str, x: Any, y: Any) -> Any:
-    b, code = session.builder(), ufuncs.CODE[COMPARISONS[name].__name__]
+    b, code = session.builder(), ufunc_code.CODE[COMPARISONS[name].__name__]
     integers = [value for value in (x, y) if form(value).dtype != F64]
     if len(integers) == 2:
         proved = _proved(name, x, y)
@@ -225,7 +225,7 @@ def require_in_domain(name: str, result: Value, *inputs: Value) -> None:
 
 def float_power(x: Any, y: Any) -> Number:
     base, exponent = tensor(x, F64), tensor(y, F64)
-    value = ufuncs.c_power(session.builder(), base, exponent)
+    value = ufunc_code.c_power(session.builder(), base, exponent)
     require_in_domain("a power", value, base, exponent)
     return Number(value)
 
@@ -248,7 +248,7 @@ def _python_binary(name: str, x: Any, y: Any) -> Any:
             _require_divisor(y)
         elif name not in ("add", "sub", "mul"):
             return NotImplemented
-        code = ufuncs.CODE[BINARY_OPERATORS[name].__name__]
+        code = ufunc_code.CODE[BINARY_OPERATORS[name].__name__]
         return Number(code(b, _as_float(x, y), _as_float(y, x)))
     if name in ("add", "sub", "mul"):
         return _ring(name, x, y)
@@ -278,7 +278,7 @@ def _binary(name: str, x: Any, y: Any) -> Any:
         if isinstance(x, Array) and type(y) is int and y == 2:
             return invoke(np.square, x)
         if isinstance(x, Scalar) and x.dtype.kind == "f":
-            power = Scalar(ufuncs.c_power(session.builder(), x.emit(), tensor(y, x.dtype)))
+            power = Scalar(ufunc_code.c_power(session.builder(), x.emit(), tensor(y, x.dtype)))
             power.rivals = invoke(np.power, x, y).rivals if x.rivals else x.rivals
             return power
     return invoke((BINARY_OPERATORS | COMPARISONS)[name], x, y)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorc.frontends import containers
 from tensorc.frontends.numpy import (
     dispatch,
     frames,
@@ -146,7 +147,7 @@ def _call_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return _print(*args, **kwargs)
     wrapped = getattr(function, "__wrapped__", None)
     with watching([wrapped] if frames.is_users_function(wrapped) else []):
-        if is_tame or any(map(operands.is_traced, dispatch.leaves((args, kwargs)))):
+        if is_tame or any(map(operands.is_traced, containers.leaves((args, kwargs)))):
             return function(*args, **kwargs)
         with frames.here():
             return dispatch.fold(function, args, kwargs)

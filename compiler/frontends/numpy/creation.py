@@ -8,6 +8,7 @@ import numpy as np
 from tensorc.dialects import types
 from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F64, I64, DType
+from tensorc.frontends import containers
 from tensorc.frontends.numpy import dispatch, frames, indexing, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.iterables import Counted
@@ -43,12 +44,12 @@ def _array(
             found = _copy(found, dtype, order == "C")
         elif order == "C":
             found = _contiguous(found)
-    elif not any(map(operands.is_traced, dispatch.leaves(object))):
+    elif not any(map(operands.is_traced, containers.leaves(object))):
         found = dispatch.fold(np.array, (object, dtype), {})
     elif isinstance(object, list | tuple):
-        leaves = [operands.form(leaf).dtype for leaf in dispatch.leaves(object)]
+        leaves = [operands.form(leaf).dtype for leaf in containers.leaves(object)]
         dtype = functools.reduce(np.promote_types, leaves) if dtype is None else dtype
-        is_flat = all(not operands.form(leaf).shape for leaf in dispatch.leaves(object))
+        is_flat = all(not operands.form(leaf).shape for leaf in containers.leaves(object))
         found = operands.new_array(_nested(object, operands.as_dtype(dtype)), is_flat)
     else:
         dtype = operands.form(object).dtype if dtype is None else operands.as_dtype(dtype)

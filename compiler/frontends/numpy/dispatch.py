@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorc.dialects import dims, types
+from tensorc.frontends.containers import leaves, mapped
 from tensorc.frontends.numpy import frames, masking, operands, session, tracers
 from tensorc.frontends.numpy.session import NeedsPython
 from tensorc.frontends.numpy.storage import Constant, static
@@ -63,30 +64,6 @@ def name_of(function: Any) -> str:
         return f"{name_of(owner)}.{function.__name__}"
     module = getattr(function, "__module__", None) or "builtins"
     return str(name if module == "builtins" else f"{module}.{name}".replace("numpy.", "np.", 1))
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    elif isinstance(value, slice):
-        yield from (value.start, value.stop, value.step)
-    else:
-        yield value
-
-
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to each leaf, in new containers."""
-    if isinstance(value, dict):
-        return {key: mapped(function, item) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*map(function, (value.start, value.stop, value.step)))
-    if not isinstance(value, tuple | list):
-        return function(value)
-    items = [mapped(function, item) for item in value]
-    if hasattr(value, "_fields"):
-        return type(value)(*items)
-    return tuple(items) if isinstance(value, tuple) else items
 
 
 @observed

@@ -9,22 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from tensorc.dialects import composites, dims, types
+from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Value
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.ops.movement import OUT_OF_RANGE
 from tensorc.dialects.types import BOOL, DType
-from tensorc.frontends.numpy import dispatch, frames, operands, session, ufuncs
+from tensorc.frontends import containers
+from tensorc.frontends.numpy import dispatch, frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements
 from tensorc.frontends.numpy.masking import Masked
 from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
-from tensorc.frontends.numpy.statistics import mask_argument
-from tensorc.frontends.numpy.storage import Constant, Content, Window, emitted, is_static, static
+from tensorc.frontends.numpy.storage import Constant, Content, emitted, is_static, static
 from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, Array, Scalar, Tracer
+from tensorc.frontends.numpy.views import Window
 
 
 @dataclass
-class _Index:
+class Index:
     """An index, resolved: a view, and the integer arrays that pick from its axes."""
 
     view: Array
@@ -93,7 +94,7 @@ def _span(size: Dim, item: slice) -> tuple[Dim, Dim, int]:
     return (0, 0, 1) if count == 0 else (first, count, 1 if count == 1 else step)
 
 
-def _resolve(array: Array, key: Any) -> _Index:
+def resolve(array: Array, key: Any) -> Index:
     b = session.builder()
     items = _items(array, key)
     spans: list[tuple[Dim, Dim, int]] = []
@@ -125,12 +126,12 @@ def _resolve(array: Array, key: Any) -> _Index:
     view = view.flipped([n for n, axis in enumerate(kept) if spans[axis][2] < 0])
     found = array.viewed(view.reshaped(tuple(shape)) or view)
     if not picks:
-        return _Index(found, picks, is_element=not shape and len(items) == array.ndim)
+        return Index(found, picks, is_element=not shape and len(items) == array.ndim)
     is_adjacent = max(advanced) - min(advanced) + 1 == len(advanced)
-    return _Index(found, picks, min(advanced.values()) if is_adjacent else 0)
+    return Index(found, picks, min(advanced.values()) if is_adjacent else 0)
 
 
-def _gathering_order(index: _Index) -> list[int]:
+def _gathering_order(index: Index) -> list[int]:
     others = [axis for axis in range(index.view.ndim) if axis not in index.picks]
     return [*others[: index.position], *index.picks, *others[index.position :]]
 
@@ -142,13 +143,13 @@ def _getitem(array: Any, key: Any) -> Any:
         mask = _traced_mask(array, key)
         if mask is not None:
             return Masked(array.copy(), mask.aligned.copy(), array.ndim - key.ndim + 1)
-    index = _resolve(array, key)
+    index = resolve(array, key)
     if index.is_element:
         content = index.view.content()
         return content.array[()] if isinstance(content, Constant) else Scalar(content)
     if not index.picks:
         return index.view
-    if not any(map(operands.is_traced, dispatch.leaves((array, key)))):
+    if not any(map(operands.is_traced, containers.leaves((array, key)))):
         found = dispatch.fold(operator.getitem, (array, key), {})
         return operands.new_array(found.content()) if isinstance(found, Array) else found
     b = session.builder()
@@ -168,7 +169,7 @@ def element(value: Any, dtype: DType) -> Value:
     return operands.tensor(value, dtype)
 
 
-def _assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> Content:
+def assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> Content:
     """`value`, cast and broadcast as assignment does it."""
     b = session.builder()
     if isinstance(value, list | tuple):
@@ -229,7 +230,7 @@ def _is_mask(item: Tracer) -> bool:
 
 
 def _is_everything(item: Any) -> bool:
-    return isinstance(item, slice) and all(end is None for end in dispatch.leaves(item))
+    return isinstance(item, slice) and all(end is None for end in containers.leaves(item))
 
 
 def _through(mask: _Mask, value: Any, dtype: DType | None = None) -> Any:
@@ -262,25 +263,25 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     if mask is not None:
         value = _through(mask, value, array.dtype)
         shape = array.form.shape if operands.form(value).shape else ()
-        fill = emitted(_assigned(value, shape, array.dtype, is_basic=False))
+        fill = emitted(assigned(value, shape, array.dtype, is_basic=False))
         chosen = b.select(mask.aligned.emit(), fill, array.emit())
         array.write(b.broadcast(chosen, array.form.shape))
         return
-    index = _resolve(array, key)
+    index = resolve(array, key)
     target = index.view
     if not index.picks:
         # `x[key] += y` has already written through the view that it now assigns to itself.
         is_itself = isinstance(value, Array) and value.storage is target.storage
         if not (is_itself and value.layout == target.layout):
-            target.write(_assigned(value, target.form.shape, target.dtype))
-    elif not any(map(operands.is_traced, dispatch.leaves((array, key, value)))):
+            target.write(assigned(value, target.form.shape, target.dtype))
+    elif not any(map(operands.is_traced, containers.leaves((array, key, value)))):
         dispatch.fold(operator.setitem, (array, key, value), {})
     else:
-        target, picks, parts = _scattered(index, value, index.view.dtype)
+        target, picks, parts = scattered(index, value, index.view.dtype)
         target.write(b.scatter(target.emit(), parts, picks, index.position))
 
 
-def _scattered(index: _Index, value: Any, dtype: DType) -> tuple[Array, list[Value], Value]:
+def scattered(index: Index, value: Any, dtype: DType) -> tuple[Array, list[Value], Value]:
     """The view, the checked indices and the parts, as `tc.scatter` takes them."""
     b, first = session.builder(), index.position
     target = index.view.viewed(index.view.layout.transposed(_gathering_order(index)))
@@ -288,64 +289,7 @@ def _scattered(index: _Index, value: Any, dtype: DType) -> tuple[Array, list[Val
     pairs = zip(index.picks.values(), shape[first:end], strict=True)
     picks = b.broadcast_together([composites.checked_index(b, x.emit(), n) for x, n in pairs])
     picked = (*shape[:first], *b.shape(picks[0]), *shape[end:])
-    return target, picks, emitted(_assigned(value, picked, dtype, is_basic=False))
-
-
-_COMBINERS: dict[np.ufunc, str] = {
-    np.add: "add",
-    np.subtract: "add",
-    np.multiply: "mul",
-    np.maximum: "max",
-    np.minimum: "min",
-}
-
-
-def _at(ufunc: np.ufunc, a: Any, indices: Any, operand: Any) -> None:
-    b, index = session.builder(), _resolve(operands.as_array(a), indices)
-    if not index.picks:
-        ufuncs.apply(ufunc, index.view, operand, out=index.view, casting="unsafe")
-        return
-    operand = operands.as_array(operand)
-    target, picks, parts = _scattered(index, operand, operand.dtype)
-    dtype = _combining_dtype(ufunc, target.dtype, operand)
-    if dtype is None:
-        target.write(_one_at_a_time(ufunc, target.emit(), parts, picks, index.position))
-        return
-    x, parts = b.cast(target.emit(), dtype), b.cast(parts, dtype)
-    parts = b.apply("neg", parts) if ufunc is np.subtract else parts
-    combined = composites.accumulate_at(b, x, parts, picks, index.position, _COMBINERS[ufunc])
-    target.write(b.cast(combined, target.dtype))
-
-
-def _combining_dtype(ufunc: np.ufunc, dtype: DType, operand: Array) -> DType | None:
-    """NumPy computes each step in a common type, and casts it back. One in which we need not."""
-    common = ufunc.resolve_dtypes((dtype, operand.dtype, None))[2]
-    wraps_alike = common.kind in "iu" and dtype.kind in "iu" and _COMBINERS[ufunc] in ("add", "mul")
-    if common == dtype or wraps_alike:
-        return dtype
-    if not types.is_float(dtype):
-        return None
-    with np.errstate(over="ignore"):
-        fits = operand.is_known and (operand.known().astype(dtype) == operand.known()).all()
-    return dtype if fits else common
-
-
-def _one_at_a_time(ufunc: np.ufunc, x: Value, parts: Value, picks: list[Value], axis: int) -> Value:
-    b = session.builder()
-    count, after = b.type(picks[0]).size, axis + b.rank(picks[0])
-    parts = b.reshape(parts, (*b.shape(parts)[:axis], count, *b.shape(parts)[after:]))
-
-    def step(n: Dim, carried: list[Value]) -> list[Value]:
-        place = [b.narrow(b.reshape(pick, [count]), 0, n, 1) for pick in picks]
-        pair = b.gather(carried[0], place, axis), b.narrow(parts, axis, n, 1)
-        new = operands.tensor(ufuncs.apply(ufunc, *map(operands.result, pair)), b.dtype(x))
-        return [b.scatter(carried[0], new, place, axis)]
-
-    return b.for_loop(0, count, 1, [x], step)[0]
-
-
-for _ufunc in _COMBINERS:
-    implements(_ufunc.at, folds=False)(functools.partial(_at, _ufunc))
+    return target, picks, emitted(assigned(value, picked, dtype, is_basic=False))
 
 
 class Selection:
@@ -372,65 +316,3 @@ class Selection:
 
 for _name, _function in BINARY_OPERATORS.items():
     setattr(Selection, f"__i{_name}__", functools.partialmethod(Selection.update, _function))
-
-
-@implements(np.take)
-def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
-    a = operands.as_array(a).ravel() if axis is None else operands.as_array(a)
-    axis = operands.axis_argument(axis or 0, a.ndim)
-    indices = operands.as_array(indices)
-    indices = indices.astype(np.intp) if indices.dtype == BOOL else indices
-    if mode != "raise" and indices.dtype.kind in "iu":
-        wide, size = indices.astype(np.intp), a.shape[axis]
-        indices = operands.as_array(wide % size if mode == "wrap" else wide.clip(0, size - 1))
-    rows = dims.product(a.form.shape[:axis])
-    if indices.dtype.kind in "iu" and not (isinstance(rows, int) and rows > 0):
-        # Unlike indexing, np.take checks its indices once for each row, so never with no rows.
-        b = session.builder()
-        picks = composites.checked_index(b, indices.emit(), a.form.shape[axis], uses=rows)
-        return operands.result(b.gather(a.emit(), [picks], axis))
-    return a[(*[slice(None)] * axis, indices)]
-
-
-def _along_axis(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
-    axis, indices = operands.axis_argument(axis, array.ndim), operands.as_array(indices)
-    if indices.ndim != array.ndim:
-        raise ValueError("indices and the array must have the same number of dimensions")
-    grids = [
-        dispatch.invoke(np.arange, size)[(..., *[None] * (array.ndim - n - 1))]
-        for n, size in enumerate(array.shape)
-    ]
-    return (*grids[:axis], indices, *grids[axis + 1 :])
-
-
-@implements(np.take_along_axis, keeps_order=False)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr = operands.as_array(arr)
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
-    return arr[_along_axis(arr, indices, axis)]
-
-
-@implements(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
-    arr = operands.as_array(arr)
-    arr[_along_axis(arr, indices, axis)] = values
-
-
-@implements(np.copyto, folds=False)
-def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
-    dst, src = operands.as_array(dst), operands.operand(src)
-    found = operands.form(src)
-    dtype = operands.result_type([found, dst.form]) if found.kind == "python" else found.dtype
-    if not np.can_cast(dtype, dst.dtype, "same_kind"):
-        raise TypeError(f"cannot cast {found} to {dst.dtype} by the rule 'same_kind'")
-    new = _assigned(src, dst.form.shape, dst.dtype, is_basic=False)
-    if where is not True:
-        new = session.builder().select(mask_argument(where, dst).emit(), emitted(new), dst.emit())
-    dst.write(new)
-
-
-@implements(np.ndarray.fill, folds=False)
-def _fill(a: Array, value: Any) -> None:
-    a.write(_assigned(value, a.form.shape, a.dtype))

@@ -16,10 +16,17 @@ import numpy as np
 from tensorc.dialects import composites, types
 from tensorc.dialects.types import DType
 from tensorc.frontends.numpy import dispatch, frames, operands, session
-from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, Array
+from tensorc.frontends.numpy.tracers import (
+    BINARY_OPERATORS,
+    COMPARISONS,
+    UNARY_OPERATORS,
+    Array,
+    Dispatched,
+    forward,
+)
 
 
-class Masked:
+class Masked(Dispatched):
     def __init__(self, elements: Array, mask: Array, ndim: int) -> None:
         """`mask` picks single elements if `ndim` is 1, and else rows. Nothing writes to either."""
         self._elements, self._mask, self.ndim = elements, mask, ndim
@@ -118,13 +125,6 @@ class Masked:
     __array__ = __bool__ = __len__ = __iter__ = __getitem__ = __setitem__ = __format__ = refuse
     __matmul__ = __rmatmul__ = __float__ = __int__ = __index__ = __str__ = refuse
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return dispatch.invoke(function, *inputs, **kwargs)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch.invoke(function, *args, **kwargs)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
@@ -179,15 +179,8 @@ def invoke(selection: Masked, function: Any, args: Any, kwargs: dict[str, Any]) 
     return selection.refuse()
 
 
-def _forward(name: str, function: Any, reflected: bool = False) -> None:
-    def method(*args: Any) -> Any:
-        return dispatch.invoke(function, *(args[::-1] if reflected else args))
-
-    setattr(Masked, f"__{name}__", method)
-
-
 for _function, _name in _OPERATORS.items():
-    _forward(_name, _function)
+    forward(Masked, _name, _function)
     if _name in BINARY_OPERATORS:
-        _forward(f"r{_name}", _function, reflected=True)
+        forward(Masked, f"r{_name}", _function, reflected=True)
         setattr(Masked, f"__i{_name}__", Masked.refuse)

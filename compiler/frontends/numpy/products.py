@@ -10,7 +10,7 @@ import numpy as np
 from tensorc.dialects import einsum
 from tensorc.dialects.builder import Value
 from tensorc.dialects.ops.contractions import LABELS
-from tensorc.frontends.numpy import operands, session, ufuncs
+from tensorc.frontends.numpy import operands, session, ufunc_code
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
@@ -72,7 +72,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     operands.require(a.shape[-1] == a.shape[-2], "np.linalg.matrix_power needs square matrices")
     if n == 0:
         return np.broadcast_to(invoke(np.eye, a.shape[-1], dtype=a.dtype), a.shape).copy()
-    return ufuncs.repeated_product(operator.matmul, a if n > 0 else np.linalg.inv(a), abs(n))
+    return ufunc_code.repeated_product(operator.matmul, a if n > 0 else np.linalg.inv(a), abs(n))
 
 
 @implements(np.cross, keeps_order=False)

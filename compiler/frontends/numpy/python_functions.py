@@ -18,7 +18,7 @@ from tensorc.frontends.numpy import (
     mixing,
     operands,
     session,
-    ufuncs,
+    ufunc_code,
 )
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.dispatch import implements, invoke
@@ -229,8 +229,8 @@ _SAME_NAMES += ["isinf", "isfinite", "degrees", "radians"]
 _INVERSES = ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]
 
 for _name, _code in {
-    **{name: ufuncs.CODE[name] for name in _SAME_NAMES},
-    **{f"a{name}": ufuncs.CODE[f"arc{name}"] for name in _INVERSES},
+    **{name: ufunc_code.CODE[name] for name in _SAME_NAMES},
+    **{f"a{name}": ufunc_code.CODE[f"arc{name}"] for name in _INVERSES},
     "erf": lambda b, x: b.apply("erf", x),
 }.items():
     implements(getattr(math, _name))(functools.partial(_math, _name, _code))
@@ -240,7 +240,7 @@ for _name, _code in {
 def _log(x: Any, base: Any = None) -> Any:
     if base is not None:
         return invoke(math.log, x) / invoke(math.log, base)
-    return _math("log", ufuncs.CODE["log"], x)
+    return _math("log", ufunc_code.CODE["log"], x)
 
 
 @implements(math.pow)

@@ -17,8 +17,9 @@ from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
 from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
-from tensorc.frontends.numpy.storage import View, is_static
+from tensorc.frontends.numpy.storage import is_static
 from tensorc.frontends.numpy.tracers import Array, Scalar, integer
+from tensorc.frontends.numpy.views import View
 
 _viewing = functools.partial(implements, folds=False, keeps_order=False)
 

@@ -21,7 +21,8 @@ from tensorc.dialects.types import BOOL, F64, I64, DType
 from tensorc.frontends.numpy import dispatch, frames, session, storage
 from tensorc.frontends.numpy.places import Unavailable
 from tensorc.frontends.numpy.session import NeedsPython, Scope
-from tensorc.frontends.numpy.storage import Constant, Storage, View
+from tensorc.frontends.numpy.storage import Constant, Storage
+from tensorc.frontends.numpy.views import View
 
 Bounds: TypeAlias = tuple[int, int]
 Kind: TypeAlias = Literal["python", "scalar", "array"]
@@ -88,7 +89,27 @@ class Rival:
     value: Any = None
 
 
-class Tracer:
+class Dispatched:
+    """What NumPy's functions and Python's operators hand to `dispatch.invoke`."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return dispatch.invoke(function, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.invoke(function, *args, **kwargs)
+
+
+def forward(owner: type, name: str, function: Any, reflected: bool = False) -> None:
+    """Give `owner` the method `__name__`."""
+
+    def method(*operands: Any) -> Any:
+        return dispatch.invoke(function, *(operands[::-1] if reflected else operands))
+
+    setattr(owner, f"__{name}__", method)
+
+
+class Tracer(Dispatched):
     form: Form
     scope: Scope
 
@@ -145,13 +166,6 @@ class Tracer:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.python_value("a real NumPy array"), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return dispatch.invoke(function, *inputs, **kwargs)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch.invoke(function, *args, **kwargs)
-
     def __copy__(self) -> Any:
         return dispatch.invoke(np.copy, self) if self.form.kind == "array" else self
 
@@ -159,21 +173,14 @@ class Tracer:
         return self.__copy__()
 
 
-def _forward(name: str, function: Any, reflected: bool = False) -> None:
-    def method(*operands: Any) -> Any:
-        return dispatch.invoke(function, *(operands[::-1] if reflected else operands))
-
-    setattr(Tracer, f"__{name}__", method)
-
-
 for _name in BINARY_OPERATORS:
-    _forward(f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
-    _forward(f"i{_name}", getattr(operator, f"__i{_name}__"))
+    forward(Tracer, f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
+    forward(Tracer, f"i{_name}", getattr(operator, f"__i{_name}__"))
 for _name in (*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS):
-    _forward(_name, getattr(operator, f"__{_name}__"))
+    forward(Tracer, _name, getattr(operator, f"__{_name}__"))
 for _function in (divmod, round, math.floor, math.ceil, math.trunc):
-    _forward(_function.__name__, _function)
-_forward("rdivmod", divmod, reflected=True)
+    forward(Tracer, _function.__name__, _function)
+forward(Tracer, "rdivmod", divmod, reflected=True)
 
 
 Use: TypeAlias = Callable[[Mapping[int, Form]], bool]

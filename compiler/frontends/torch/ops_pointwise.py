@@ -1,6 +1,5 @@
 """Arithmetic, comparisons, logic and math functions."""
 
-import math
 from collections.abc import Callable
 
 from mlir import ir
@@ -15,10 +14,6 @@ from tensorc.frontends.torch.calls import Call, Operand, converts
 def unary(names: str, compute: Callable[[Builder, Value], Value]) -> None:
     """Register a function of one tensor, which it is given in the type to compute in."""
     converts(*names.split())(lambda c, x: compute(c.b, c.widened(x)))
-
-
-def _primitive(name: str) -> Callable[..., Value]:
-    return lambda b, *operands: b.apply(name, *operands)
 
 
 def _operands(c: Call, x: Operand, other: Operand) -> tuple[Value, Value]:
@@ -91,10 +86,6 @@ def _remainder(c: Call, x: Operand, other: Operand) -> Value:
 def _fmod(c: Call, x: Operand, other: Operand) -> Value:
     x, other = (composites.widen(c.b, operand) for operand in c.promoted(x, other))
     return c.b.apply("rem", x, _divisor(c.b, other))
-
-
-def _rsqrt(b: Builder, x: Value) -> Value:
-    return b.div(1, b.apply("sqrt", x))
 
 
 @converts("pow")
@@ -182,14 +173,6 @@ def _comparison(names: str, primitive: str, swapped: bool = False) -> None:
         return c.b.apply(primitive, *(operands[::-1] if swapped else operands))
 
 
-def _skipping_nan(name: str) -> Callable[[Builder, Value, Value], Value]:
-    def compute(b: Builder, x: Value, y: Value) -> Value:
-        either = b.select(composites.is_nan(b, y), x, b.apply(name, x, y))
-        return b.select(composites.is_nan(b, x), y, either)
-
-    return compute
-
-
 @converts("logical_not")
 def _logical_not(c: Call, x: Value) -> Value:
     return c.b.apply("not", c.tensor(x, BOOL))
@@ -204,7 +187,7 @@ def _isnan(c: Call, x: Value) -> Value:
 def _isinf(c: Call, x: Value) -> Value:
     if not types.is_float(c.b.dtype(x)):
         return c.b.full(c.b.shape(x), False, BOOL)
-    return c.b.apply("eq", c.b.apply("abs", x), math.inf)
+    return elementary.is_infinite(c.b, x)
 
 
 @converts("isfinite")
@@ -213,12 +196,12 @@ def _isfinite(c: Call, x: Value) -> Value:
 
 
 for _name in ("abs", "neg", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
-    unary(_name, _primitive(_name))
+    unary(_name, composites.primitive(_name))
 for _name in ("floor", "ceil", "trunc"):
     unary(_name, _rounding(_name))
-unary("bitwise_not", _primitive("not"))
+unary("bitwise_not", composites.primitive("not"))
 unary("sign sgn", _sign)
-unary("rsqrt", _rsqrt)
+unary("rsqrt", elementary.POWERS[-0.5])
 unary("reciprocal", elementary.POWERS[-1])
 unary("square", elementary.POWERS[2])
 unary("sigmoid", composites.sigmoid)
@@ -228,18 +211,18 @@ for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     unary(f"a{_name}", elementary.FUNCTIONS[f"arc{_name}"])
 
 _binary("mul multiply", Builder.mul)
-_binary("maximum max.other", _primitive("max"))
-_binary("minimum min.other", _primitive("min"))
-_binary("fmax", _skipping_nan("max"))
-_binary("fmin", _skipping_nan("min"))
+_binary("maximum max.other", composites.primitive("max"))
+_binary("minimum min.other", composites.primitive("min"))
+_binary("fmax", composites.extreme_past_nan("max"))
+_binary("fmin", composites.extreme_past_nan("min"))
 _binary("atan2", elementary.FUNCTIONS["arctan2"])
 _binary("hypot", elementary.FUNCTIONS["hypot"])
 _binary("logaddexp", elementary.FUNCTIONS["logaddexp"])
-_binary("copysign", _primitive("copysign"))
-_binary("bitwise_left_shift __lshift__", _primitive("shl"))
-_binary("bitwise_right_shift __rshift__", _primitive("shr"))
+_binary("copysign", composites.primitive("copysign"))
+_binary("bitwise_left_shift __lshift__", composites.primitive("shl"))
+_binary("bitwise_right_shift __rshift__", composites.primitive("shr"))
 for _name in ("and", "or", "xor"):
-    _binary(f"bitwise_{_name} __{_name}__", _primitive(_name))
+    _binary(f"bitwise_{_name} __{_name}__", composites.primitive(_name))
     _logical(f"logical_{_name}", _name)
 
 _comparison("eq", "eq")

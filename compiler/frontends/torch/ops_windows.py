@@ -10,7 +10,7 @@ from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.windows import Window
 from tensorc.frontends.torch.calls import Call, converts
-from tensorc.frontends.torch.ops_layers import per_channel
+from tensorc.frontends.torch.ops_norms import per_channel
 
 Ints: TypeAlias = int | Sequence[int]
 

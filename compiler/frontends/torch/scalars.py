@@ -123,10 +123,6 @@ def _is_never(difference: Dim, sign: int) -> bool:
     return dims.is_nonnegative(difference - 1) or dims.is_nonnegative(-difference - 1)
 
 
-def _primitive(name: str, swapped: bool = False) -> Callable[..., Value]:
-    return lambda b, *operands: b.apply(name, *(operands[::-1] if swapped else operands))
-
-
 def _dividing(divide: Callable[[Builder, Value, Value], Value]) -> Callable[..., Value]:
     def checked(b: Builder, x: Value, y: Value) -> Value:
         b.require(b.apply("ne", y, 0), "division by zero")
@@ -144,9 +140,9 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
 _RING = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.neg: "neg"}
 _LOGICAL = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 _COMPARISONS = {
-    **{getattr(operator, name): _primitive(name) for name in ("eq", "ne", "lt", "le")},
-    operator.gt: _primitive("lt", swapped=True),
-    operator.ge: _primitive("le", swapped=True),
+    **{getattr(operator, name): composites.primitive(name) for name in ("eq", "ne", "lt", "le")},
+    operator.gt: composites.primitive("lt", swapped=True),
+    operator.ge: composites.primitive("le", swapped=True),
 }
 _ROUNDINGS: dict[Any, str] = {
     math.floor: "floor",
@@ -158,28 +154,33 @@ _ROUNDINGS: dict[Any, str] = {
 _REAL: dict[Any, Callable[..., Value]] = {
     operator.truediv: _dividing(Builder.div),
     torch.sym_float: lambda b, x: x,
-    **{getattr(torch, f"_sym_{name}"): _primitive(name) for name in ("sqrt", "sin", "cos", "tanh")},
+    **{
+        getattr(torch, f"_sym_{name}"): composites.primitive(name)
+        for name in ("sqrt", "sin", "cos", "tanh")
+    },
 }
 _ESTIMATES: dict[Any, Callable[..., Value]] = {
-    **{key: _primitive(name) for key, name in _RING.items()},
-    operator.pow: _primitive("pow"),
-    operator.abs: _primitive("abs"),
+    **{key: composites.primitive(name) for key, name in _RING.items()},
+    operator.pow: composites.primitive("pow"),
+    operator.abs: composites.primitive("abs"),
     operator.lshift: lambda b, x, y: b.mul(x, b.apply("pow", 2, b.apply("min", y, 64))),
 }
 """The functions whose result may leave int64, in floats."""
 FUNCTIONS: dict[Any, Callable[..., Value]] = {
-    **{key: _primitive(name) for key, name in {**_RING, **_LOGICAL, **_ROUNDINGS}.items()},
+    **{
+        key: composites.primitive(name) for key, name in {**_RING, **_LOGICAL, **_ROUNDINGS}.items()
+    },
     **_COMPARISONS,
     **_REAL,
     operator.floordiv: _dividing(composites.floor_divide),
     operator.mod: _dividing(composites.floor_mod),
     operator.pow: _power,
-    operator.lshift: _primitive("shl"),
-    operator.rshift: _primitive("shr"),
-    operator.abs: _primitive("abs"),
+    operator.lshift: composites.primitive("shl"),
+    operator.rshift: composites.primitive("shr"),
+    operator.abs: composites.primitive("abs"),
     operator.pos: lambda b, x: x,
-    torch.sym_min: _primitive("min"),
-    torch.sym_max: _primitive("max"),
+    torch.sym_min: composites.primitive("min"),
+    torch.sym_max: composites.primitive("max"),
     torch.sym_not: lambda b, x: b.apply("eq", x, 0),
 }
 """What a graph may call on numbers, and its form on tensors of rank 0."""
