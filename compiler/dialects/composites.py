@@ -11,7 +11,7 @@ from mlir import ir
 
 from tensorc.dialects import dims, types
 from tensorc.dialects.builder import Builder, Operand, Value, broadcast_shapes
-from tensorc.dialects.diagnostics import LocatedError
+from tensorc.dialects.diagnostics import InvalidOp, LocatedError
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.ops.movement import OUT_OF_RANGE
@@ -78,6 +78,13 @@ def floor_divide(b: Builder, x: Value, y: Value) -> Value:
     ratio = b.div(x, y)
     floor = b.select(b.apply("eq", near, 0), b.apply("copysign", 0, ratio), floor)
     return b.cast(b.select(b.apply("eq", y, 0), ratio, floor), dtype)
+
+
+def require_equal(b: Builder, left: Dim, right: Dim, message: str) -> None:
+    """`Builder.require_equal`, but a mismatch that is certain is refused at once."""
+    if isinstance(left - right, int) and left != right:
+        raise InvalidOp(message.format(left, right))
+    b.require_equal(left, right, message)
 
 
 def require_unwrapped(b: Builder, wrapped: Value, estimate: Value) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import require_equal
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.ops.reductions import identity
 from tensorc.dialects.types import I64
-from tensorc.dialects.windows import Window, along, crossed, is_between, require_equal
+from tensorc.dialects.windows import Window, along, crossed, is_between
 
 
 def pool(b: Builder, combiner: str, x: Value, windows: Sequence[Window]) -> Value:

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import require_equal
 from tensorc.dialects.dims import Dim
-from tensorc.dialects.windows import along, require_equal
+from tensorc.dialects.windows import along
 
 Activation: TypeAlias = Callable[[Builder, Value], Value]
 Cell: TypeAlias = Callable[[Builder, Value, Sequence[Value]], list[Value]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tensorc.dialects import composites, dims, resizing
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import require_equal
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.resizing import real
@@ -18,7 +19,6 @@ from tensorc.dialects.windows import (
     component,
     crossed,
     is_between,
-    require_equal,
 )
 
 KERNELS = {"nearest": None, "linear": resizing.LINEAR, "cubic": resizing.cubic(-0.75)}

@@ -147,8 +147,7 @@ class Shapes:
         source = _same_shape_as(value)
         if source is not None:
             shape = self.shape(source)
-            origins = [symbol.origin[0] for size in shape for symbol in dims.symbols(size)]
-            if op is not None and any(is_defined_in(origin, op) for origin in origins):
+            if op is not None and depends_on_inside(shape, op):
                 raise InvalidOp("the shape of a result depends on a value computed inside it")
             return shape
         if op is None:
@@ -236,6 +235,12 @@ class Shapes:
             return Symbol("i", lower, upper - 1, origin).expr
         is_size = argument_attribute(argument, IS_SIZE) is not None
         return Symbol(f"arg{argument.arg_number}", 0 if is_size else None, origin=origin).expr
+
+
+def depends_on_inside(sizes: Iterable[Dim], op: ir.Operation) -> bool:
+    """Whether one of `sizes` comes from a value in `op`'s regions, and so is unknown before it."""
+    origins = (symbol.origin[0] for size in sizes for symbol in dims.symbols(size))
+    return any(is_defined_in(origin, op) for origin in origins)
 
 
 def may_be_huge(sizes: Iterable[Dim]) -> bool:

@@ -1,9 +1,11 @@
 """Small questions about the structure of MLIR, and small edits to it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir
+
+from tensorc.dialects import types
 
 
 def defining_op(value: ir.Value) -> ir.Operation | None:
@@ -58,6 +60,10 @@ def callee(call: ir.Operation) -> ir.Operation:
 def is_private(function: ir.Operation) -> bool:
     visibility = function.attributes.get("sym_visibility")
     return visibility is not None and visibility.value == "private"
+
+
+def tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if types.is_tensor(value.type)]
 
 
 def users(value: ir.Value) -> list[ir.Operation]:

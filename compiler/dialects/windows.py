@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tensorc.dialects import composites, dims, padding
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import require_equal
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops.contractions import LABELS
@@ -56,13 +57,6 @@ class Window:
         """This window over the result of a transposed convolution of `places` elements."""
         size = (places - 1) * self.stride + self.span - self.low - self.high + extra
         return replace(self, size=size)
-
-
-def require_equal(b: Builder, left: Dim, right: Dim, message: str) -> None:
-    """`Builder.require_equal`, but a mismatch that is certain is refused at once."""
-    if isinstance(left - right, int) and left != right:
-        raise InvalidOp(message.format(left, right))
-    b.require_equal(left, right, message)
 
 
 def along(b: Builder, x: Value, later_axes: int) -> Value:

@@ -19,7 +19,7 @@ from tensorc.dialects import traversal
 from tensorc.dialects.num import integer
 from tensorc.emulator import instructions
 from tensorc.emulator.instructions import Model, NotModelledError, integer_constant
-from tensorc.lowering.emitting import addressable_function, pointer_type
+from tensorc.lowering.emitting import addressable_function, function_type, linkage, pointer_type
 from tensorc.lowering.grids.reader import PORTABLE
 from tensorc.lowering.grids.transfers import UNORDERED
 from tensorc.lowering.targets import GpuTarget
@@ -63,7 +63,7 @@ def translate(device_module: ir.Operation, target: GpuTarget) -> tuple[str, list
             _add_entry(module, function, f"tc_kernel_{len(kernels) - 1}")
         for name in [name for name in function.attributes if name not in _KEPT_ATTRIBUTES]:
             del function.attributes[name]
-        function.attributes["linkage"] = _linkage("private")
+        function.attributes["linkage"] = linkage("private")
     module.operation.verify()
     return str(llvm.translate_module_to_llvmir(module.operation)), kernels
 
@@ -85,7 +85,7 @@ def _describe(function: ir.Operation) -> Kernel:
 def _add_entry(module: ir.Module, kernel: ir.Operation, name: str) -> None:
     with ir.InsertionPoint(module.body):
         block = addressable_function(name, [pointer_type()])
-    block.owner.attributes["linkage"] = _linkage("external")
+    block.owner.attributes["linkage"] = linkage("external")
     with ir.InsertionPoint(block):
         arguments = []
         for position, parameter in enumerate(traversal.body(kernel).arguments):
@@ -147,7 +147,7 @@ class _Translator:
         if name not in self._declared:
             self._declared.add(name)
             with ir.InsertionPoint(self._module.body):
-                llvm.LLVMFuncOp(name, _function_type([value.type for value in operands], results))
+                llvm.LLVMFuncOp(name, function_type([value.type for value in operands], results))
         return _call(name, operands, results)
 
     def _check_access(self, op: ir.Operation) -> None:
@@ -203,8 +203,8 @@ class _Translator:
         """A function that passes its operands to `model` in memory, as `Registers`."""
         parameters = [*operands, integer(32)]
         with ir.InsertionPoint(self._module.body):
-            type = _function_type(parameters, results)
-            function = llvm.LLVMFuncOp(name, type, linkage=_linkage("private"), no_inline=True)
+            type = function_type(parameters, results)
+            function = llvm.LLVMFuncOp(name, type, linkage=linkage("private"), no_inline=True)
         block = function.regions[0].blocks.append(*parameters)
         *values, site = block.arguments
         with ir.InsertionPoint(block):
@@ -266,14 +266,3 @@ def _call(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type]) -
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
     }
     return ir.Operation.create("llvm.call", list(results), list(operands), attributes).operation
-
-
-def _function_type(parameters: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Attribute:
-    result = results[0] if results else "void"
-    return ir.TypeAttr.get(
-        ir.Type.parse(f"!llvm.func<{result} ({', '.join(map(str, parameters))})>")
-    )
-
-
-def _linkage(name: str) -> ir.Attribute:
-    return ir.Attribute.parse(f"#llvm.linkage<{name}>")

@@ -155,7 +155,7 @@ class BufferPlan:
                 self._plan_op(op)
 
     def _plan_op(self, op: ir.Operation) -> None:
-        for operand in _tensors(op.operands):
+        for operand in traversal.tensors(op.operands):
             self._keep_alive(operand, op)
         match op.name:
             case "tc.reshape":
@@ -172,7 +172,7 @@ class BufferPlan:
             case "scf.for" | "scf.while":
                 self._plan_loop(op)
             case "scf.if":
-                homes = [self._new(x, op) for x in _tensors(op.results)]
+                homes = [self._new(x, op) for x in traversal.tensors(op.results)]
                 for block in traversal.blocks(op):
                     self._plan_block(block)
                     self._yield_from_branch(traversal.terminator(block), homes)
@@ -180,7 +180,7 @@ class BufferPlan:
             case "func.return":
                 self._plan_return(op)
             case _:
-                for result in _tensors(op.results):
+                for result in traversal.tensors(op.results):
                     self.buffer[result] = self._new(result, op)
 
     def _plan_extern(self, op: ir.Operation) -> None:
@@ -212,12 +212,12 @@ class BufferPlan:
         return self.temporaries[-1]
 
     def _bind(self, values: Sequence[ir.Value], buffers: Sequence[Buffer]) -> None:
-        self.buffer.update(zip(_tensors(values), buffers, strict=True))
+        self.buffer.update(zip(traversal.tensors(values), buffers, strict=True))
 
     def _yield_from_branch(self, end: ir.Operation, homes: list[Buffer]) -> None:
         """What a branch makes only to yield it is computed in its new home to begin with."""
         targets = list(homes)
-        for position, value in enumerate(_tensors(end.operands)):
+        for position, value in enumerate(traversal.tensors(end.operands)):
             buffer = self.buffer[value]
             is_local = buffer.place is None and buffer.start > self._spans[end.parent][0]
             is_plain = not buffer.is_swapped and not homes[position].fits(COPY_BYTES)
@@ -229,7 +229,9 @@ class BufferPlan:
 
     def _plan_loop(self, op: ir.Operation) -> None:
         blocks = traversal.blocks(op)
-        carries = zip(_tensors(op.operands), _tensors(blocks[0].arguments), strict=True)
+        carries = zip(
+            traversal.tensors(op.operands), traversal.tensors(blocks[0].arguments), strict=True
+        )
         homes = results = [self._take_over(value, op, carry) for value, carry in carries]
         self._bind(blocks[0].arguments, homes)
         self._plan_block(blocks[0])
@@ -237,7 +239,7 @@ class BufferPlan:
             condition = traversal.terminator(blocks[0])
             results = []
             for value, result in zip(
-                _tensors(condition.operands), _tensors(op.results), strict=True
+                traversal.tensors(condition.operands), traversal.tensors(op.results), strict=True
             ):
                 stays = self.buffer[value] in homes and self.buffer[value] not in results
                 results.append(self.buffer[value] if stays else self._new(value, op, result))
@@ -283,7 +285,7 @@ class BufferPlan:
 
     def _move_all(self, op: ir.Operation, targets: Sequence[Buffer]) -> None:
         """Move each of a terminator's tensors to its target, as if all at once."""
-        pairs = zip(_tensors(op.operands), targets, strict=True)
+        pairs = zip(traversal.tensors(op.operands), targets, strict=True)
         pending = [(value, target) for value, target in pairs if self.buffer[value] is not target]
         overwritten = {target for _, target in pending}
         later = []
@@ -324,10 +326,6 @@ class BufferPlan:
         positions = [self._spans[user][0] for user in self._users[value]]
         later = [p for p in positions if p >= here and not any(a < p <= b for a, b in unreachable)]
         return later == [here]
-
-
-def _tensors(values: Sequence[ir.Value]) -> list[ir.Value]:
-    return [value for value in values if types.is_tensor(value.type)]
 
 
 def _move(source: Buffer, target: Buffer, source_is_free: bool) -> Move:

@@ -113,20 +113,25 @@ def _alignment(element: ir.Type, attribute_bits: int = 64, count: int = 1) -> ir
     return ir.IntegerAttr.get(integer(attribute_bits), size * count)
 
 
-def _internal_linkage() -> ir.Attribute:
-    return ir.Attribute.parse("#llvm.linkage<internal>")
+def linkage(name: str) -> ir.Attribute:
+    return ir.Attribute.parse(f"#llvm.linkage<{name}>")
+
+
+def function_type(parameters: Sequence[ir.Type], results: Sequence[ir.Type] = ()) -> ir.Attribute:
+    """Of an `llvm.func`, which has at most one result."""
+    result, listed = results[0] if results else "void", ", ".join(map(str, parameters))
+    return ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{result} ({listed})>"))
 
 
 def read_only_bytes(name: str, content: bytes) -> None:
     type = ir.Type.parse(f"!llvm.array<{len(content)} x i8>")
     value = ir.StringAttr.get(content)
-    llvm.GlobalOp(type, name, _internal_linkage(), constant=True, value=value, alignment=64)
+    llvm.GlobalOp(type, name, linkage("internal"), constant=True, value=value, alignment=64)
 
 
 def addressable_function(name: str, argument_types: Sequence[ir.Type]) -> ir.Block:
     """The body of a function with no result, whose address `llvm.mlir.addressof` can take."""
-    type = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, argument_types))})>")
-    function = llvm.LLVMFuncOp(name, ir.TypeAttr.get(type), linkage=_internal_linkage())
+    function = llvm.LLVMFuncOp(name, function_type(argument_types), linkage=linkage("internal"))
     return function.regions[0].blocks.append(*argument_types)
 
 
@@ -135,7 +140,7 @@ def internal_function(name: str, argument_types: Sequence[ir.Type], noalias: boo
     hint = {"llvm.noalias": ir.UnitAttr.get()}
     attributes = [hint if noalias and type == pointer_type() else {} for type in argument_types]
     function = traversal.create_function(name, argument_types, attributes, private=True)
-    function.attributes["llvm.linkage"] = _internal_linkage()
+    function.attributes["llvm.linkage"] = linkage("internal")
     return function
 
 

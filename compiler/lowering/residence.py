@@ -11,18 +11,18 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from tensorc.dialects import traversal, types
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 
 
 def device_values(function: ir.Operation) -> set[ir.Value]:
     """The tensors in device memory."""
     followers: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-    pending = [x for x in _tensors(traversal.body(function).arguments) if x.type.rank]
+    pending = [x for x in traversal.tensors(traversal.body(function).arguments) if x.type.rank]
     for op in traversal.walk(function):
         for source, follower in _flows(op):
             followers[source].append(follower)
         received = [x for block in traversal.blocks(op) for x in block.arguments]
-        pending += [x for x in _tensors([*op.results, *received]) if _needs_device(op, x)]
+        pending += [x for x in traversal.tensors([*op.results, *received]) if _needs_device(op, x)]
     found: set[ir.Value] = set()
     while pending:
         value = pending.pop()
@@ -68,11 +68,7 @@ def _needs_device(op: ir.Operation, defined: ir.Value) -> bool:
         return False
     kernel = traversal.callee(op)
     # A dynamic size would make tasks for the thread pool, which a GPU program lacks.
-    if not all(x.type.has_static_shape for x in _tensors(list(traversal.values_in(kernel)))):
+    if not all(x.type.has_static_shape for x in traversal.tensors(traversal.values_in(kernel))):
         return True
     generics = [x for x in traversal.walk(kernel) if x.name == "linalg.generic"]
     return len(op.results) > 1 or any(Generic(generic).folded for generic in generics)
-
-
-def _tensors(values: Sequence[ir.Value]) -> list[ir.Value]:
-    return [value for value in values if types.is_tensor(value.type)]

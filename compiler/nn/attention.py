@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.nn import functional, modes
+from tensorc.nn.arguments import expect_shape
 from tensorc.nn.layers import Linear
 from tensorc.nn.module import Module
 from tensorc.nn.tensors import Buffer, Parameter
@@ -32,7 +33,7 @@ class KVCache(Module):
         *outer, _, width = self.keys.shape
         count = key.shape[-2]
         for new in (key, value):
-            functional._expect_shape("a cache's new part", new.shape, (*outer, count, width))
+            expect_shape("a cache's new part", new.shape, (*outer, count, width))
         new_keys, keys = modes.run("cache_windows", self.keys, position, count)
         new_values, values = modes.run("cache_windows", self.values, position, count)
         new_keys[...], new_values[...] = key, value
@@ -131,12 +132,12 @@ class MultiheadAttention(Module):
         """What the masks add to the scores."""
         masks, pairs = [], (q.shape[-2], k.shape[-2])
         if attn_mask is not None:
-            functional._expect_shape("the end of attn_mask", attn_mask.shape[-2:], pairs)
+            expect_shape("the end of attn_mask", attn_mask.shape[-2:], pairs)
             masks.append(
                 attn_mask.reshape(*q.shape[:-2], *pairs) if attn_mask.ndim > 2 else attn_mask
             )
         if padding is not None:
-            functional._expect_shape("key_padding_mask", padding.shape, (*q.shape[:-3], pairs[1]))
+            expect_shape("key_padding_mask", padding.shape, (*q.shape[:-3], pairs[1]))
             masks.append(padding[..., None, None, :])
         if any(mask.dtype not in (bool, q.dtype) for mask in masks):
             raise TypeError(f"a mask is bool or {q.dtype}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorc.nn import modes
-from tensorc.nn.eager import is_float
+from tensorc.nn.arguments import expect_floats, expect_shape, margins_of, pair_of
 
 __all__ = [
     "apply_rotary_pos_emb",
@@ -30,37 +30,13 @@ __all__ = [
 ]
 
 
-def _floats(name: str, *arrays: Any) -> None:
-    dtypes = [getattr(x, "dtype", type(x).__name__) for x in arrays if x is not None]
-    if len(set(dtypes)) > 1 or not isinstance(dtypes[0], np.dtype) or not is_float(dtypes[0]):
-        found = ", ".join(map(str, dtypes))
-        raise TypeError(f"{name} takes NumPy arrays of one float dtype, got {found}")
-
-
-def _expect_shape(what: str, shape: Sequence[Any], wanted: Sequence[Any]) -> None:
-    """Exactly, so a size that would broadcast is an error too. Dynamic ones are checked later."""
-    pairs = list(zip(shape, wanted, strict=False))
-    if len(shape) != len(wanted) or any(type(a) is type(b) is int and a != b for a, b in pairs):
-        raise ValueError(f"{what} needs the shape {list(wanted)}, got {list(shape)}")
-    for found, size in pairs:
-        if not type(found) is type(size) is int:
-            modes.tracer().require_equal(found, size, f"{what} has a size of {{}}, not {{}}")
-
-
-def _pair(value: int | Sequence[int], name: str, least: int) -> tuple[int, ...]:
-    sizes = tuple(map(operator.index, value if isinstance(value, Sequence) else [value]))
-    if len(sizes) not in (1, 2) or min(sizes) < least:
-        raise ValueError(f"{name} is one or two integers of at least {least}, got {value!r}")
-    return sizes * (2 // len(sizes))
-
-
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    _floats("linear", input, weight, bias)
+    expect_floats("linear", input, weight, bias)
     if weight.ndim != 2:
         raise ValueError(f"linear's weight is a matrix, got the shape {list(weight.shape)}")
-    _expect_shape("the last axis of linear's input", input.shape[-1:], weight.shape[1:])
+    expect_shape("the last axis of linear's input", input.shape[-1:], weight.shape[1:])
     if bias is not None:
-        _expect_shape("linear's bias", bias.shape, weight.shape[:1])
+        expect_shape("linear's bias", bias.shape, weight.shape[:1])
     return modes.run("linear", input, weight, bias)
 
 
@@ -75,11 +51,11 @@ def embedding(input: Any, weight: Any) -> Any:
 def _normalize(
     name: str, x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float | None
 ) -> Any:
-    _floats(name, x, weight, bias)
-    _expect_shape(f"the end of {name}'s input", x.shape[-len(shape) :], shape)
+    expect_floats(name, x, weight, bias)
+    expect_shape(f"the end of {name}'s input", x.shape[-len(shape) :], shape)
     for parameter in (weight, bias):
         if parameter is not None:
-            _expect_shape(f"a parameter of {name}", parameter.shape, shape)
+            expect_shape(f"a parameter of {name}", parameter.shape, shape)
     if eps is None:
         eps = float(np.finfo(np.float64 if x.itemsize == 8 else np.float32).eps)
     return modes.run("normalize", x, len(shape), float(eps), weight, bias, name == "layer_norm")
@@ -101,21 +77,6 @@ def rms_norm(
     return _normalize("rms_norm", input, normalized_shape, weight, None, eps)
 
 
-def _margins(
-    padding: str | int | Sequence[int],
-    taps: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-) -> tuple[Sequence[int], Sequence[int]]:
-    """The padding before and after each axis."""
-    if not isinstance(padding, str):
-        return _pair(padding, "padding", 0), _pair(padding, "padding", 0)
-    if padding not in ("same", "valid") or (padding == "same" and set(strides) != {1}):
-        raise ValueError(f"padding is a size, 'valid', or 'same' with stride 1; got {padding!r}")
-    totals = [(n - 1) * step * (padding == "same") for n, step in zip(taps, dilations, strict=True)]
-    return [total // 2 for total in totals], [total - total // 2 for total in totals]
-
-
 def conv2d(
     input: Any,
     weight: Any,
@@ -125,17 +86,17 @@ def conv2d(
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
 ) -> Any:
-    _floats("conv2d", input, weight, bias)
+    expect_floats("conv2d", input, weight, bias)
     if input.ndim == 3:
         return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
     if (input.ndim, weight.ndim) != (4, 4) or groups < 1 or weight.shape[0] % groups:
         found = f"{list(input.shape)}, {list(weight.shape)} and {groups} groups"
         raise ValueError(f"conv2d takes [N, C, H, W] and [F, C / groups, h, w], got {found}")
-    _expect_shape("the channel axis of conv2d", input.shape[1:2], [weight.shape[1] * groups])
+    expect_shape("the channel axis of conv2d", input.shape[1:2], [weight.shape[1] * groups])
     if bias is not None:
-        _expect_shape("conv2d's bias", bias.shape, weight.shape[:1])
-    strides, dilations = _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
-    low, high = _margins(padding, weight.shape[2:], strides, dilations)
+        expect_shape("conv2d's bias", bias.shape, weight.shape[:1])
+    strides, dilations = pair_of(stride, "stride", 1), pair_of(dilation, "dilation", 1)
+    low, high = margins_of(padding, weight.shape[2:], strides, dilations)
     return modes.run("conv2d", input, weight, bias, strides, low, high, dilations, groups)
 
 
@@ -150,7 +111,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Any:
     """A bool mask is true where a key is visible. A query that sees no key gives zeros."""
-    _floats("attention", query, key, value)
+    expect_floats("attention", query, key, value)
     if dropout_p:
         raise ValueError("there is no training, so dropout_p must be 0")
     if attn_mask is not None and attn_mask.dtype not in (bool, query.dtype, np.float32):
@@ -176,12 +137,12 @@ def apply_rotary_pos_emb(q: Any, k: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
 
     Element i pairs with i + width / 2, as in transformers.
     """
-    _floats("apply_rotary_pos_emb", q, k)
-    _floats("apply_rotary_pos_emb", cos, sin)
+    expect_floats("apply_rotary_pos_emb", q, k)
+    expect_floats("apply_rotary_pos_emb", cos, sin)
     if operator.index(cos.shape[-1]) % 2:
         raise ValueError(f"a rotary embedding needs an even width, got {cos.shape[-1]}")
     for x in (q, k, sin):
-        _expect_shape("the end of a rotated array", x.shape[-2:], cos.shape[-2:])
+        expect_shape("the end of a rotated array", x.shape[-2:], cos.shape[-2:])
     if cos.ndim > 2:
         cos, sin = cos[..., None, :, :], sin[..., None, :, :]
     if cos.itemsize > 4 or q.itemsize > 4:
@@ -190,34 +151,34 @@ def apply_rotary_pos_emb(q: Any, k: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
 
 
 def softmax(input: Any, dim: int) -> Any:
-    _floats("softmax", input)
+    expect_floats("softmax", input)
     return modes.run("softmax", input, normalize_axis_index(dim, input.ndim), False)
 
 
 def log_softmax(input: Any, dim: int) -> Any:
-    _floats("log_softmax", input)
+    expect_floats("log_softmax", input)
     return modes.run("softmax", input, normalize_axis_index(dim, input.ndim), True)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:
-    _floats("gelu", input)
+    expect_floats("gelu", input)
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate is 'none' or 'tanh', got {approximate!r}")
     return modes.run("gelu", input, approximate == "tanh")
 
 
 def silu(input: Any) -> Any:
-    _floats("silu", input)
+    expect_floats("silu", input)
     return modes.run("silu", input)
 
 
 def sigmoid(input: Any) -> Any:
-    _floats("sigmoid", input)
+    expect_floats("sigmoid", input)
     return modes.run("sigmoid", input)
 
 
 def tanh(input: Any) -> Any:
-    _floats("tanh", input)
+    expect_floats("tanh", input)
     return np.tanh(input)
 
 
@@ -226,6 +187,6 @@ def relu(input: Any) -> Any:
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
-    _floats("leaky_relu", input)
+    expect_floats("leaky_relu", input)
     wide = input.astype(np.float32) if input.itemsize < 4 else input
     return np.where(wide > 0, wide, wide * float(negative_slope)).astype(input.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.nn import functional
+from tensorc.nn.arguments import margins_of, pair_of
 from tensorc.nn.module import Module
 from tensorc.nn.tensors import Parameter
 
@@ -112,11 +113,11 @@ class Conv2d(Module):
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"padding_mode is one of {list(_PADDING_MODES)}, got {padding_mode!r}")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = functional._pair(kernel_size, "kernel_size", 1)
-        self.stride = functional._pair(stride, "stride", 1)
-        self.dilation = functional._pair(dilation, "dilation", 1)
+        self.kernel_size = pair_of(kernel_size, "kernel_size", 1)
+        self.stride = pair_of(stride, "stride", 1)
+        self.dilation = pair_of(dilation, "dilation", 1)
         self.padding, self.padding_mode = padding, padding_mode
-        self._margins = functional._margins(padding, self.kernel_size, self.stride, self.dilation)
+        self._margins = margins_of(padding, self.kernel_size, self.stride, self.dilation)
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight: Any = Parameter.empty(shape, dtype)
         self.bias: Any = Parameter.empty((out_channels,), dtype) if bias else None

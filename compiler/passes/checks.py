@@ -12,7 +12,7 @@ from mlir import ir
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import blaming
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Condition, Needs

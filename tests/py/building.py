@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import tensorc as tc
 from tensorc import pipeline
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.model import Model
@@ -33,6 +34,14 @@ def build_program(body, *examples, dynamic=None, target="cpu", threads=None, **o
         model = build_model(body, *examples, dynamic=dynamic)
         settings = pipeline.Options(target, **options)
         return pipeline.build_program(model, settings, threads, emulate=settings.is_gpu)
+
+
+def optimized(source, *examples, **options):
+    """`tc.trace`, taken on to the end of that stage."""
+    model = tc.trace(source, *examples, **options)
+    with mlir_context():
+        pipeline.run_stages(model.module, pipeline.Options(), "optimized")
+    return model
 
 
 def normal(*shape, seed=0, dtype=np.float32):

@@ -3,9 +3,8 @@
 import numpy as np
 import onnx
 import onnxruntime
+from building import optimized
 
-import tensorc as tc
-from tensorc import pipeline
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.interpreter import interpret
 
@@ -16,21 +15,28 @@ def parse(text, opset=18):
     )
 
 
-def by_runtime(model, *arrays):
+def _session(model, level):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    session = onnxruntime.InferenceSession(source, options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def by_runtime(model, *arrays):
+    session = _session(model, "ORT_DISABLE_ALL")
     names = [given.name for given in session.get_inputs()]
     return session.run(None, dict(zip(names, map(np.asarray, arrays), strict=True)))
 
 
+def by_ort(model, feeds):
+    """By input name, and with the rewrites that ONNX Runtime makes by default."""
+    return _session(model, "ORT_ENABLE_ALL").run(None, feeds)
+
+
 def interpreted(source, *examples, **options):
     """Like `tc.compile`, with the interpreter running the optimised module."""
-    traced = tc.trace(source, *examples, **options)
-    with mlir_context():
-        pipeline.run_stages(traced.module, pipeline.Options(), "optimized")
+    traced = optimized(source, *examples, **options)
 
     def call(*args, **kwargs):
         with mlir_context():

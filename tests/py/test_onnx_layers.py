@@ -7,21 +7,18 @@ import itertools
 import random
 
 import numpy as np
-import onnxruntime
 import pytest
+from building import normal
 from conformance import onnx_cases
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx_support import by_ort
 
 import tensorc as tc
 from tensorc import onnx_backend
 from tensorc.runtime import InputError
 
 BOTH_WAYS = [onnx_cases.interpreted, pytest.param(onnx_backend.prepare, marks=pytest.mark.slow)]
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
 def node(op_type, *inputs, outputs=1, **attributes):
@@ -54,12 +51,6 @@ def model_of(nodes, feeds, dynamic=(), opset=22):
 
 def reference(model, feeds):
     return ReferenceEvaluator(model).run(None, feeds)
-
-
-def runtime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def check(nodes, *all_feeds, oracle=reference, prepare=onnx_backend.prepare, **options):
@@ -106,7 +97,7 @@ def test_the_last_window_and_half_pixel_rows():
     ]
     dynamic = {"five": [1, 1, "a"], "tens": ["b"], "ramp": ["c"]}
     check(nodes[1:], *longer, dynamic=dynamic)
-    check(nodes[:1], *longer, dynamic=dynamic, oracle=runtime)
+    check(nodes[:1], *longer, dynamic=dynamic, oracle=by_ort)
 
 
 @pytest.mark.parametrize("prepare", BOTH_WAYS)
@@ -119,7 +110,7 @@ def test_windows_of_dynamic_images(prepare):
         node("AveragePool", "x", kernel_shape=[3, 3], strides=[2, 1], auto_pad="SAME_UPPER"),
         node("Pad", "x", np.int64([0, 0, 2, -1, 0, 0, 1, 1]), mode="reflect"),
     ]
-    check(nodes, *images((2, 9, 17), (1, 4, 3)), dynamic=IMAGE, oracle=runtime, prepare=prepare)
+    check(nodes, *images((2, 9, 17), (1, 4, 3)), dynamic=IMAGE, oracle=by_ort, prepare=prepare)
 
 
 @pytest.mark.parametrize("prepare", BOTH_WAYS)
@@ -156,7 +147,7 @@ def test_regions_grids_and_deformed_windows(dtype, prepare):
 
     def widened(_, given):
         wide = {name: x.astype(np.float32) if x.dtype == dtype else x for name, x in given.items()}
-        return [x.astype(dtype) for x in runtime(model_of(nodes, wide, opset=20), wide)]
+        return [x.astype(dtype) for x in by_ort(model_of(nodes, wide, opset=20), wide)]
 
     bins = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     nodes = [
@@ -189,7 +180,7 @@ def sequences(steps, batch, directions=2):
 def test_an_lstm_is_a_loop_over_sequences_of_any_length():
     nodes = [recurrent("LSTM", 4, "h", normal(1, 15), directions=1, clip=1.5)]
     dynamic = {"x": ["t", "n", 3], "lengths": ["n"], "h": [1, "n", 5]}
-    check(nodes, sequences(6, 3, 1), sequences(1, 1, 1), dynamic=dynamic, oracle=runtime)
+    check(nodes, sequences(6, 3, 1), sequences(1, 1, 1), dynamic=dynamic, oracle=by_ort)
     feeds = sequences(6, 3, 1)
     with pytest.raises(InputError, match="sequence_lens must lie between 0 and"):
         prepared = onnx_backend.prepare(model_of(nodes, feeds, dynamic))
@@ -208,7 +199,7 @@ def test_recurrent_options(prepare):
         ),
         recurrent("LSTM", 4, None, normal(2, 15), input_forget=1),
     ]
-    check(nodes, sequences(3, 4), oracle=runtime, prepare=prepare)
+    check(nodes, sequences(3, 4), oracle=by_ort, prepare=prepare)
 
 
 def random_window(draw, rank):
@@ -227,11 +218,11 @@ def random_nodes(draw):
     taps, ceil_mode = window["kernel_shape"], draw.randrange(2)
     extra = [draw.randrange(stride) for stride in window["strides"]]
     filters = normal(4, 3, *taps)
-    yield node("ConvTranspose", "x", filters, group=groups, output_padding=extra, **window), runtime
+    yield node("ConvTranspose", "x", filters, group=groups, output_padding=extra, **window), by_ort
     order = {"storage_order": draw.randrange(2)}
-    yield node("MaxPool", "x", outputs=2, ceil_mode=ceil_mode, **order, **window), runtime
-    yield node("AveragePool", "x", ceil_mode=ceil_mode, **window), runtime
-    yield node("LpPool", "x", p=draw.randint(1, 3), ceil_mode=ceil_mode, **window), runtime
+    yield node("MaxPool", "x", outputs=2, ceil_mode=ceil_mode, **order, **window), by_ort
+    yield node("AveragePool", "x", ceil_mode=ceil_mode, **window), by_ort
+    yield node("LpPool", "x", p=draw.randint(1, 3), ceil_mode=ceil_mode, **window), by_ort
     widths = np.int64([draw.randint(-2, 2) for _ in range(4)])
     mode = draw.choice(["constant", "edge", "reflect", "wrap"])
     yield node("Pad", "x", widths, np.float32(3), np.int64([-1, 2]), mode=mode), reference
@@ -268,7 +259,7 @@ def test_a_position_a_hair_below_a_whole_number():
     """Row 3 is at 2 - 2e-16, where ONNX's reference takes its neighbours from one row too far."""
     options = {"mode": "cubic", "coordinate_transformation_mode": "half_pixel_symmetric"}
     nodes = [node("Resize", "x", None, scales(1.5, 1.5), **options)]
-    check(nodes, *images((1, 9, 11)), oracle=runtime, prepare=onnx_cases.interpreted)
+    check(nodes, *images((1, 9, 11)), oracle=by_ort, prepare=onnx_cases.interpreted)
 
 
 def test_an_average_with_padding_counts_what_the_last_window_overhangs():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from conformance import onnx_cases
 from onnx.reference import ReferenceEvaluator
+from onnx_support import by_ort
 
 import tensorc as tc
 from tensorc import onnx_backend
@@ -30,12 +30,6 @@ def model_of(opset, inputs, nodes):
     names = [name for node in model.graph.node for name in node.output if name[:1].isalpha()]
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     return model
-
-
-def by_runtime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def by_reference(model, feeds):
@@ -100,7 +94,7 @@ def test_opset_11_with_dynamic_sizes(where):
         """,
     )
     sizes = [(3, 17, 17), (1, 5, 1), (2, 1, 6)]
-    compare(where, model, by_runtime, [drawn(model, N=n, L=size, M=m) for n, size, m in sizes])
+    compare(where, model, by_ort, [drawn(model, N=n, L=size, M=m) for n, size, m in sizes])
 
 
 @everywhere
@@ -404,7 +398,7 @@ def test_selections_by_constants_have_a_fixed_shape():
         kept = Compress<axis = 1>(x, _mask)
         """,
     )
-    compare("interpreter", model, by_runtime, [drawn(model, N=2)])
+    compare("interpreter", model, by_ort, [drawn(model, N=2)])
 
 
 @pytest.mark.parametrize(

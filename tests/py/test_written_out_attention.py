@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from building import optimized
 from gpu_support import GPUS
 from onnx_support import parse
 
 import tensorc as tc
-from tensorc import pipeline
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.interpreter import interpret
 
@@ -61,18 +61,11 @@ def inputs(batch=2, keys=7):
     return q, k, v, mask
 
 
-def optimized(function, arrays):
-    model = tc.trace(function, *arrays)
-    with mlir_context():
-        pipeline.run_stages(model.module, pipeline.Options(), "optimized")
-    return model
-
-
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("function", [masked, bare, heads_flattened, keys_shared, nans_dropped])
 def test_is_fused(function, batch):
     arrays = inputs(batch)
-    model = optimized(function, arrays)
+    model = optimized(function, *arrays)
     assert "tc.plain_attention" in str(model) and "tc.contract" not in str(model)
     with mlir_context(), np.errstate(invalid="ignore"):
         np.testing.assert_allclose(interpret(model, *arrays), function(*arrays), atol=1e-5)
@@ -80,7 +73,7 @@ def test_is_fused(function, batch):
 
 @pytest.mark.parametrize("function", [weights_returned, over_queries, scaled_after_masking])
 def test_is_left_alone(function):
-    assert "tc.plain_attention" not in str(optimized(function, inputs()))
+    assert "tc.plain_attention" not in str(optimized(function, *inputs()))
 
 
 @pytest.mark.parametrize(

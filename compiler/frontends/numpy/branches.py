@@ -11,6 +11,7 @@ from typing import Any
 from mlir import ir
 
 from tensorc.dialects import traversal
+from tensorc.dialects.shapes import depends_on_inside
 from tensorc.dialects.types import F64, I64
 from tensorc.frontends.numpy import forms, frames, mixing, operands, session, structures
 from tensorc.frontends.numpy.frames import Site
@@ -254,7 +255,7 @@ class _Join:
 
     def _result(self, form: Form, sources: tuple[Any, Any]) -> _Result:
         shapes = [form.shape, *(x.form.shape for x in sources if isinstance(x, Array))]
-        if not all(forms.is_outside(shape, self._draft) for shape in shapes):
+        if any(depends_on_inside(shape, self._draft) for shape in shapes):
             raise _Mismatch("an array whose shape is computed there", "another")
         return self._results.setdefault(tuple(map(id, sources)), _Result(form, sources))
 

@@ -19,6 +19,7 @@ from mlir import ir
 
 from tensorc.dialects import dims
 from tensorc.dialects.diagnostics import LocatedError
+from tensorc.dialects.shapes import depends_on_inside
 from tensorc.dialects.types import I64
 from tensorc.frontends.numpy import forms, frames, mixing, operands, session, structures
 from tensorc.frontends.numpy.frames import Site
@@ -376,7 +377,7 @@ class Loop:
             for path, leaf in structures.leaves(end)
             if isinstance(leaf, Tracer) and leaf.scope.is_within(self._trace.scope)
         ]
-        is_possible = all(forms.is_outside(slot.form.shape, op) for slot in inner)
+        is_possible = not any(depends_on_inside(slot.form.shape, op) for slot in inner)
         self._outputs += inner if is_possible else []
         return is_possible
 
@@ -407,7 +408,7 @@ class Loop:
         changed: dict[_Slot, Form] = {}
         for slot in self._slots:
             form = operands.form(slot.end)
-            is_outside = forms.is_outside(form.shape, op)
+            is_outside = not depends_on_inside(form.shape, op)
             if is_outside and forms.agree(slot.form, form):
                 if slot.form.kind == "scalar" and form.kind == "array":
                     changed[slot] = form

@@ -5,19 +5,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import dims, traversal, types
-from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects import dims, types
+from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import BOOL, F64, I64
 from tensorc.frontends.numpy import mixing, operands, session
 from tensorc.frontends.numpy.tracers import Array, Form, Number, Rival
 
 _PYTHON_ORDER = [BOOL, I64, F64]
-
-
-def is_outside(shape: Shape, op: ir.Operation) -> bool:
-    """Whether `shape` is known before `op` runs."""
-    origins = (symbol.origin[0] for size in shape for symbol in dims.symbols(size))
-    return not any(traversal.is_defined_in(origin, op) for origin in origins)
 
 
 def _may_equal(left: Dim, right: Dim) -> bool:

@@ -14,9 +14,8 @@ from tensorc.lowering import elements
 from tensorc.lowering.cpu.launch import SHARED, CpuReader, Launcher
 from tensorc.lowering.cpu.products import CACHE_LINE
 from tensorc.lowering.kernels.attention import AttentionForm, higher, is_attention
-from tensorc.lowering.kernels.frame import fold_lanes
 from tensorc.lowering.kernels.kernel import estimate
-from tensorc.lowering.kernels.lanes import summed
+from tensorc.lowering.kernels.lanes import fold_lanes, summed
 
 MOST_ROWS = 8
 MOST_DEPTH = 512

@@ -12,8 +12,8 @@ from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT, Pointer, word
-from tensorc.lowering.kernels.frame import Frame, Memory, Span, lane_of
-from tensorc.lowering.kernels.lanes import transposed
+from tensorc.lowering.kernels.frame import Frame, Memory, Span
+from tensorc.lowering.kernels.lanes import lane_of, transposed
 from tensorc.lowering.targets import CpuTarget
 
 

@@ -15,9 +15,9 @@ from tensorc.lowering.cpu.kernel import CpuKernel
 from tensorc.lowering.cpu.launch import SHARED, TASK_WORK, CpuReader, Launcher
 from tensorc.lowering.kernels import nests
 from tensorc.lowering.kernels.folds import Fold
-from tensorc.lowering.kernels.frame import Memory, Span, fold_lanes
+from tensorc.lowering.kernels.frame import Memory, Span
 from tensorc.lowering.kernels.kernel import estimate
-from tensorc.lowering.kernels.lanes import fold_at_full_width
+from tensorc.lowering.kernels.lanes import fold_at_full_width, fold_lanes
 from tensorc.lowering.kernels.nests import share_of
 from tensorc.lowering.kernels.rows import NotByRows, Rows, Terms, row_folds
 

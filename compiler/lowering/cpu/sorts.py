@@ -99,7 +99,9 @@ class _Sorter:
                 frame.store(ranks, first + lane, count(rank, end, length, lambda _, key: key < own))
 
         frame.loop(dims.ceil_divide(length, width), rank_vector)
-        frame.loop(length, lambda n: deliver(self._word(frame.load(ranks, n)), frame.index(n)))
+        frame.loop(
+            length, lambda n: deliver(frame.name_unsigned(frame.load(ranks, n)), frame.index(n))
+        )
 
     def _by_radix(self, deliver: Callable[[Dim, Num], None]) -> None:
         """From the lowest digit up. A digit that all keys share takes no pass."""
@@ -123,7 +125,8 @@ class _Sorter:
 
             def move(position: Dim) -> None:
                 key, origin = (frame.load(x, half + position) for x in (keys, origins))
-                place = length - half + self._word(self._increment(counts, self._bin(key, digit)))
+                rank = frame.name_unsigned(self._increment(counts, self._bin(key, digit)))
+                place = length - half + rank
                 frame.store(keys, place, key)
                 frame.store(origins, place, origin)
 
@@ -132,7 +135,7 @@ class _Sorter:
             return [frame.index(length - half)]
 
         def take_digit(digit: Dim, halves: list[Num]) -> list[Num]:
-            alike = self._word(frame.load(counts, self._bin(frame.load(keys, 0), digit)))
+            alike = frame.name_unsigned(frame.load(counts, self._bin(frame.load(keys, 0), digit)))
             half = frame.name(halves[0])
             return frame.when_positive(length - alike, lambda: sort_by(digit, half), halves)
 
@@ -150,6 +153,3 @@ class _Sorter:
         count = self._frame.load(counts, address)
         self._frame.store(counts, address, count + 1)
         return count
-
-    def _word(self, number: Num) -> Dim:
-        return self._frame.name(number.convert("arith.extui", word_type()))

@@ -24,10 +24,10 @@ from tensorc.lowering.gpu.schedules import (
     choose_plans,
     unaligned_schedule,
 )
-from tensorc.lowering.gpu.tiles import Swizzle, Tile, picked
+from tensorc.lowering.gpu.tiles import Swizzle, Tile
 from tensorc.lowering.gpu.units import choose_unit
-from tensorc.lowering.kernels.frame import lane_of
 from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.lanes import lane_of, picked
 from tensorc.lowering.kernels.nests import share_of
 
 MIN_MATRIX, MIN_DEPTH, MIN_RIGHT = 64, 4, 8 * 32

@@ -16,7 +16,8 @@ from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer, pointer_type
-from tensorc.lowering.kernels.frame import Frame, Lanes, Memory, lane_of
+from tensorc.lowering.kernels.frame import Frame, Lanes, Memory
+from tensorc.lowering.kernels.lanes import lane_of
 from tensorc.lowering.targets import GpuTarget
 
 GLOBAL_SPACE, SHARED_SPACE = 1, 3

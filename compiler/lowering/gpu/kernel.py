@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from mlir import ir
 
-from tensorc.dialects import types
+from tensorc.dialects import traversal
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.lowering.kernels.kernel import Kernel, estimate
 from tensorc.lowering.targets import GpuTarget
@@ -30,7 +30,7 @@ class GpuKernel(Kernel):
 
     def vector_lanes(self) -> int:
         """How many elements of the tensor that moves the most bytes make one widest access."""
-        tensors = [x for x in self.arguments if types.is_tensor(x.type)]
+        tensors = traversal.tensors(self.arguments)
         tensors += [output.value for output in self.outputs]
         heaviest = max(
             map(self.shapes.type, tensors), key=lambda x: estimate(x.size) * x.dtype.itemsize

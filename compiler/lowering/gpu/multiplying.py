@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from tensorc.dialects import dims, num, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num, integer
-from tensorc.lowering.emitting import word_type
 from tensorc.lowering.gpu import staging
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader
@@ -130,8 +129,7 @@ class MainLoop:
         next_slot = slot.equals(stages - 1).select(0, slot + 1)
         freed_slot = slot.equals(0).select(stages - 1, slot - 1)
         current, following, freed = (
-            frame.name(x.convert("arith.extui", word_type()), stages)
-            for x in (slot, next_slot, freed_slot)
+            frame.name_unsigned(x, stages) for x in (slot, next_slot, freed_slot)
         )
 
         def fetch() -> list[Callable[[], None]]:

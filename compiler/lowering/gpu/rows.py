@@ -14,8 +14,8 @@ from tensorc.lowering.gpu.launch import GpuReader, Launcher
 from tensorc.lowering.gpu.pieces import Pieces, piece_count
 from tensorc.lowering.gpu.teams import Team
 from tensorc.lowering.kernels.folds import Fold
-from tensorc.lowering.kernels.frame import fold_lanes
 from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.lanes import fold_lanes
 from tensorc.lowering.kernels.nests import Axes, share_of
 from tensorc.lowering.kernels.rows import NotByRows, Rows, Terms, row_folds
 

@@ -16,9 +16,10 @@ from tensorc.lowering.gpu.launch import GpuReader, Launcher
 from tensorc.lowering.gpu.pieces import piece_count
 from tensorc.lowering.gpu.teams import Team
 from tensorc.lowering.kernels import lanes
-from tensorc.lowering.kernels.frame import Span, fold_lanes
+from tensorc.lowering.kernels.frame import Span
 from tensorc.lowering.kernels.irregular import Scan
 from tensorc.lowering.kernels.kernel import estimate
+from tensorc.lowering.kernels.lanes import fold_lanes
 from tensorc.lowering.kernels.nests import share_of
 
 SMALLEST_BLOCK, LONG_TEAM = 128, 256

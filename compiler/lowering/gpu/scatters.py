@@ -122,7 +122,7 @@ def _by_winners(launcher: Launcher, scatter: Scatter, shape: Shape, when: Dim) -
         _atomically(reader.frame, llvm.AtomicBinOp.max, reader.memory[table], place, own)
 
     def put(reader: GpuReader, index: Shape, place: Dim) -> None:
-        winner = _as_dim(reader.frame, reader.frame.load(reader.memory[table], place))
+        winner = reader.frame.name_unsigned(reader.frame.load(reader.memory[table], place))
         reader.frame.when_positive(
             index[1] + 1 - winner, lambda: _put(reader, scatter, index, place)
         )
@@ -206,14 +206,16 @@ class _Runs:
 
     def _part(self, reader: GpuReader, index: Shape) -> Num:
         origin = self._sorter.sorted(reader, 0, index[1]).origin
-        pick = _as_dim(reader.frame, origin, self._picks)
+        pick = reader.frame.name_unsigned(origin, self._picks)
         return reader.read(self._scatter.parts, (index[0], pick, index[2]))
 
     def _starts_run(self, reader: GpuReader, position: Dim) -> Dim:
         """1 or 0."""
         positions = (dims.maximum(position - 1, 0), position)
         earlier, key = (self._sorter.sorted(reader, 0, n).key for n in positions)
-        return _as_dim(reader.frame, key.differs(earlier) | reader.frame.index(position).equals(0))
+        return reader.frame.name_unsigned(
+            key.differs(earlier) | reader.frame.index(position).equals(0)
+        )
 
     def _while_at(
         self,
@@ -240,10 +242,6 @@ class _Runs:
             total = add(frame.name(counter, self._picks), total)
             ir.Operation.create("scf.yield", [], [(counter + step).value, total.value])
         return Num(op.results[1])
-
-
-def _as_dim(frame: GpuFrame, number: Num, size: Dim | None = None) -> Dim:
-    return frame.name(number.convert("arith.extui", word_type()), size)
 
 
 def _atomically(frame: GpuFrame, operation: int, memory: Memory, address: Dim, value: Num) -> None:

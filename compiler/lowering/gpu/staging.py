@@ -27,7 +27,8 @@ from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader
-from tensorc.lowering.gpu.tiles import Tile, joined, scalars
+from tensorc.lowering.gpu.tiles import Tile
+from tensorc.lowering.kernels.lanes import joined, scalars
 from tensorc.lowering.kernels.nests import Axes
 
 NARROWEST_ASYNC_BYTES = 4

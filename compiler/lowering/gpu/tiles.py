@@ -7,19 +7,17 @@ Whichever is contiguous runs along its lines. Elements keep the form that they h
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mlir.dialects import vector
-
-from tensorc.dialects import dims, num
+from tensorc.dialects import dims
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.gpu.frame import GpuFrame
-from tensorc.lowering.kernels.frame import Memory, lane_of
+from tensorc.lowering.kernels.frame import Memory
+from tensorc.lowering.kernels.lanes import joined, picked
 
 BANK_BYTES = 128
 """One word of each bank."""
@@ -107,24 +105,3 @@ class Tile:
 def _whole_part(place: Dim, unit: int) -> int:
     """The multiples of `unit` in its constant term."""
     return dims.terms(place).get((), 0) // unit * unit
-
-
-def picked(value: Num, lanes: Iterable[int]) -> Num:
-    return Num(vector.shuffle(value.value, value.value, list(lanes)))
-
-
-def scalars(value: Num) -> list[Num]:
-    return [lane_of(value, lane) for lane in range(value.lanes)] if value.lanes else [value]
-
-
-def joined(parts: Sequence[Num]) -> Num:
-    """One vector from scalars, or from vectors of one length."""
-    first, count = parts[0], len(parts)
-    if first.lanes is None:
-        return num.emit("vector.from_elements", num.shaped(first.element, count), *parts)
-    if count == 1:
-        return first
-    if count % 2:
-        return joined([scalar for part in parts for scalar in scalars(part)])
-    low, high = joined(parts[: count // 2]), joined(parts[count // 2 :])
-    return Num(vector.shuffle(low.value, high.value, list(range(count * first.lanes))))

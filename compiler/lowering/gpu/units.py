@@ -18,7 +18,8 @@ from tensorc.dialects.types import F16, F32, DType
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.gpu.frame import GpuFrame
-from tensorc.lowering.gpu.tiles import Swizzle, Tile, joined, picked, scalars
+from tensorc.lowering.gpu.tiles import Swizzle, Tile
+from tensorc.lowering.kernels.lanes import joined, picked, scalars
 from tensorc.lowering.targets import GpuTarget
 
 

@@ -12,7 +12,7 @@ from mlir import ir
 
 from tensorc.dialects import dims, types
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.num import Num
 from tensorc.dialects.types import DType
 from tensorc.lowering.emitting import Pointer

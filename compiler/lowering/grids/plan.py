@@ -7,7 +7,7 @@ must be a plain store, whose place in the array the kernel then takes for its re
 from mlir import ir
 
 from tensorc.dialects import dims, grids, traversal, types
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.shapes import Shapes
 from tensorc.lowering.buffers import Buffer, BufferPlan, Place, updated_operand
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT

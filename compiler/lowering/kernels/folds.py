@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tensorc.dialects import num, traversal, types
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from typing import Any
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import vector
 
 from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim, Symbol
@@ -68,6 +66,10 @@ class Frame(abc.ABC):
         bound = value if isinstance(value, Num) else self.index(value)
         symbol = Symbol("i", origin=bound) if size is None else Symbol("i", 0, size - 1, bound)
         return symbol.expr
+
+    def name_unsigned(self, number: Num, size: Dim | None = None) -> Dim:
+        """`name`, for an unsigned number that may be narrower than an index."""
+        return self.name(number.convert("arith.extui", word_type()), size)
 
     # Control flow
 
@@ -167,22 +169,6 @@ class Frame(abc.ABC):
 
     @abc.abstractmethod
     def store(self, memory: Memory, address: Dim, value: Num) -> None: ...
-
-
-def lane_of(value: Num, lane: int) -> Num:
-    return Num(vector.extract(value.value, [], [lane]))
-
-
-def fold_lanes(value: Num, combine: Callable[[Num, Num], Num]) -> Num:
-    """One number from a vector, whose width is a power of two."""
-    if value.lanes and not value.is_float:
-        # LLVM miscompiles halving integers on x86: see `lanes.fold_at_full_width`.
-        return functools.reduce(combine, (lane_of(value, lane) for lane in range(value.lanes)))
-    while value.lanes and value.lanes > 1:
-        half = value.lanes // 2
-        halves = (list(range(first, first + half)) for first in (0, half))
-        value = combine(*(Num(vector.shuffle(value.value, value.value, x)) for x in halves))
-    return lane_of(value, 0) if value.lanes else value
 
 
 def _is_vector(symbol: Symbol) -> bool:

@@ -13,7 +13,7 @@ from mlir import ir
 
 from tensorc.dialects import num, traversal, types
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.num import Num
 from tensorc.dialects.ops.irregular import ALONG, HERE, POSITION, TERM
 from tensorc.lowering import elements

@@ -7,7 +7,7 @@ from mlir import ir
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.shapes import Shapes
 from tensorc.lowering.kernels.folds import Fold
 from tensorc.lowering.kernels.nests import Axes
@@ -54,7 +54,7 @@ class Kernel:
 
     def tensors(self) -> list[ir.Value]:
         """The arguments that are tensors, and the shapes that the kernel restates for them."""
-        found = [x for x in self.arguments if types.is_tensor(x.type)]
+        found = traversal.tensors(self.arguments)
         users = [op for x in found for op in traversal.users(x)]
         return found + [op.result for op in users if op.name in _RESHAPES]
 

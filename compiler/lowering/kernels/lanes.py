@@ -1,15 +1,40 @@
-"""Work across the lanes of vectors: scans, sums and transposes."""
+"""Work across the lanes of vectors: picking and joining them, scans, folds and transposes."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
 from mlir.dialects import vector
 
 from tensorc.dialects import num
 from tensorc.dialects.num import Num
 from tensorc.lowering.kernels.folds import Fold
-from tensorc.lowering.kernels.frame import lane_of
 
 _UNUSED_LANE = -1
+
+
+def lane_of(value: Num, lane: int) -> Num:
+    return Num(vector.extract(value.value, [], [lane]))
+
+
+def picked(value: Num, lanes: Iterable[int]) -> Num:
+    return Num(vector.shuffle(value.value, value.value, list(lanes)))
+
+
+def scalars(value: Num) -> list[Num]:
+    return [lane_of(value, lane) for lane in range(value.lanes)] if value.lanes else [value]
+
+
+def joined(parts: Sequence[Num]) -> Num:
+    """One vector from scalars, or from vectors of one length."""
+    first, count = parts[0], len(parts)
+    if first.lanes is None:
+        return num.emit("vector.from_elements", num.shaped(first.element, count), *parts)
+    if count == 1:
+        return first
+    if count % 2:
+        return joined([scalar for part in parts for scalar in scalars(part)])
+    low, high = joined(parts[: count // 2]), joined(parts[count // 2 :])
+    return Num(vector.shuffle(low.value, high.value, list(range(count * first.lanes))))
 
 
 def scan_in_order(fold: Fold, carry: Num, terms: Num) -> Num:
@@ -31,6 +56,18 @@ def scan_by_doubling(fold: Fold, terms: Num) -> Num:
         earlier = Num(vector.shuffle(fold.identity(width).value, terms.value, order))
         terms = fold.combine(earlier, terms)
     return terms
+
+
+def fold_lanes(value: Num, combine: Callable[[Num, Num], Num]) -> Num:
+    """One number from a vector, whose width is a power of two."""
+    if value.lanes and not value.is_float:
+        # LLVM miscompiles halving integers on x86: see `fold_at_full_width`.
+        return functools.reduce(combine, (lane_of(value, lane) for lane in range(value.lanes)))
+    while value.lanes and value.lanes > 1:
+        half = value.lanes // 2
+        halves = (list(range(first, first + half)) for first in (0, half))
+        value = combine(*(Num(vector.shuffle(value.value, value.value, x)) for x in halves))
+    return lane_of(value, 0) if value.lanes else value
 
 
 def fold_at_full_width(fold: Fold, terms: Num) -> Num:
@@ -80,14 +117,6 @@ def _swap_orders(side: int, size: int) -> tuple[list[int], list[int]]:
     upper = [lane + side - size if lane & size else lane for lane in range(side)]
     lower = [lane + side if lane & size else lane + size for lane in range(side)]
     return upper, lower
-
-
-def joined(parts: Sequence[Num]) -> Num:
-    """Equal vectors, a power of two of them, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    left, right = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
-    return _shuffled(left, right, range(2 * (left.lanes or 1)))
 
 
 def _shuffled(left: Num, right: Num, order: Sequence[int]) -> Num:

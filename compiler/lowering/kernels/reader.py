@@ -8,7 +8,7 @@ from mlir import ir
 from tensorc.dialects import dims, nodes, num, traversal, types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import Pointer, pointer_type, word_type

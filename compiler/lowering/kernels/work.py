@@ -6,7 +6,7 @@ from mlir import ir
 
 from tensorc.dialects import dims, traversal, types
 from tensorc.dialects.dims import Dim, Shape
-from tensorc.dialects.generics import Generic
+from tensorc.dialects.linalg_generic import Generic
 from tensorc.lowering.kernels import irregular
 from tensorc.lowering.kernels.kernel import Kernel, estimate
 
@@ -25,7 +25,7 @@ class Work:
         self._generics = list(kernel.generics.values())
         self.flops: Dim = sum(self._trips(g) * len(list(_arithmetic(g))) for g in self._generics)
         """One for each operation on floats, be it an addition or a tanh."""
-        inputs = [x for x in kernel.arguments if types.is_tensor(x.type)]
+        inputs = traversal.tensors(kernel.arguments)
         moved = [(x, self._elements_needed(x)) for x in inputs]
         moved += [(output.value, self._size(output.value)) for output in kernel.outputs]
         self.bytes: Dim = sum(count * kernel.shapes.dtype(x).itemsize for x, count in moved)

@@ -5,7 +5,7 @@ from mlir import ir
 from tensorc.dialects import num
 from tensorc.dialects.num import Num
 from tensorc.lowering import emitting
-from tensorc.lowering.kernels.frame import lane_of
+from tensorc.lowering.kernels.lanes import lane_of
 
 
 def remainder(x: Num, y: Num) -> Num:

@@ -18,6 +18,7 @@ from tensorc.dialects import dims, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.nodes import Node
+from tensorc.dialects.shapes import depends_on_inside
 from tensorc.dialects.types import I64, TensorType
 from tensorc.passes.evolution import guards
 from tensorc.passes.evolution.bounds import ROOM
@@ -65,8 +66,8 @@ class _Path:
             raise Declined(UNCOUNTED)
 
     def _constant(self, value: Value) -> bool | None:
-        node = self._b.producer(value, "tc.constant")
-        return None if node is None else bool(node["value"])
+        constant = self._b.constant_value(value)
+        return None if constant is None else bool(constant)
 
     def _choose(self, condition: Value, sides: Sequence[Value], wanted: bool) -> None:
         possible = [n for n, side in enumerate(sides) if self._constant(side) in (None, wanted)]
@@ -159,7 +160,9 @@ def _line(b: Builder, loop: ir.Operation, value: Value) -> _Line:
             change = b.dim(yielded[position]) - symbol.expr
             moved[symbol] = b.dim(loop.operands[position + 3]) + change * trip.expr
     split = dims.split_linear(dims.substitute(b.dim(value), moved), trip)
-    if split is None or any(trip in dims.symbols(x) or is_inside(x, loop) for x in split):
+    if split is None or depends_on_inside(split, loop):
+        raise Declined(UNEVEN)
+    if any(trip in dims.symbols(x) for x in split):
         raise Declined(UNEVEN)
     return _Line(split[1], split[0])
 
@@ -184,7 +187,3 @@ def _count(name: str, holds: bool, left: _Line, right: _Line, sizes: list[Dim]) 
     if stride == 0 or dims.is_nonnegative(-stride):
         return []
     return [dims.ceil_divide(dims.maximum(room, 0), stride)]
-
-
-def is_inside(dim: Dim, op: ir.Operation) -> bool:
-    return any(traversal.is_defined_in(symbol.origin[0], op) for symbol in dims.symbols(dim))

@@ -14,11 +14,12 @@ from mlir import ir
 from tensorc.dialects import dims, traversal
 from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
+from tensorc.dialects.shapes import depends_on_inside
 from tensorc.dialects.types import I64, TensorType
 from tensorc.passes import cleanup
 from tensorc.passes.evolution import breaks, guards
 from tensorc.passes.evolution.bounds import ROOM
-from tensorc.passes.evolution.breaks import ENDLESS, UNCOUNTED, UNEVEN, is_inside
+from tensorc.passes.evolution.breaks import ENDLESS, UNCOUNTED, UNEVEN
 from tensorc.passes.evolution.terms import Declined
 
 _TESTS = ("tc.lt", "tc.le", "tc.ne")
@@ -94,7 +95,7 @@ def _range(b: Builder, op: ir.Operation, counter: _Counter) -> tuple[Dim, Dim, D
     step, position, bound = traversal.blocks(op)[1], counter.position, counter.bound
     first = b.dim(op.operands[position])
     change = b.dim(traversal.terminator(step).operands[position]) - b.dim(step.arguments[position])
-    if any(is_inside(dim, op) for dim in (bound, change)):
+    if depends_on_inside((bound, change), op):
         raise Declined(UNEVEN)
     is_rising = change == 1 if counter.test == "tc.ne" else counter.side == 0
     lower, upper, stride = (first, bound, change) if is_rising else (bound, first, -change)

@@ -1,7 +1,7 @@
 """The passes over users' kernels.
 
 `carries` gives offsets that advance in a loop their closed form, `affine` reads offsets and masks
-as polynomials, `windows` rewrites and checks each access, and `splitting` takes masks and checks
+as polynomials, `windows` rewrites and checks each access, and `unmasking` takes masks and checks
 out of the main part of a loop.
 """
 
@@ -12,7 +12,7 @@ from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import describe_location
 from tensorc.dialects.ops.grids import SCATTERED
 from tensorc.passes import checks, simplify
-from tensorc.passes.grids import carries, splitting, windows
+from tensorc.passes.grids import carries, unmasking, windows
 from tensorc.passes.grids.operands import prepare_for_fusion
 
 __all__ = ["evolve_offsets", "prepare_for_fusion"]
@@ -34,7 +34,7 @@ def evolve_offsets(module: ir.Module) -> None:
         simplify.simplify(function)
         remarks = carries.close_carries(function)
         simplify.simplify(function)
-        proved, notes = splitting.split(function, is_checked)
+        proved, notes = unmasking.split(function, is_checked)
         remarks += notes
         for op in [op for op in traversal.walk(function) if op.name in SCATTERED]:
             remarks += windows.rewrite(Builder(), op, op in proved, is_checked)

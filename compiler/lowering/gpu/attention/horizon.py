@@ -13,7 +13,8 @@ from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import BOOL, I64
 from tensorc.lowering.gpu.attention.form import Attention
 from tensorc.lowering.gpu.launch import GpuReader, Launcher
-from tensorc.lowering.kernels.frame import Memory, fold_lanes
+from tensorc.lowering.kernels.frame import Memory
+from tensorc.lowering.kernels.lanes import fold_lanes
 
 FEW_KEYS = 256
 """Skipping among so few would not pay for the launch."""

@@ -13,7 +13,7 @@ from tensorc.dialects import num
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.gpu.attention.form import Attention
-from tensorc.lowering.gpu.tiles import joined, scalars
+from tensorc.lowering.kernels.lanes import joined, scalars
 
 HEADROOM = 4
 """Doublings by which a rounded weight may exceed 1, which spares most tiles the rescaling."""

@@ -29,7 +29,8 @@ from tensorc.lowering.gpu.attention.warps import (
 from tensorc.lowering.gpu.launch import GpuReader
 from tensorc.lowering.gpu.staging import Copiers, Operand
 from tensorc.lowering.gpu.tiles import Tile
-from tensorc.lowering.kernels.frame import Span, fold_lanes
+from tensorc.lowering.kernels.frame import Span
+from tensorc.lowering.kernels.lanes import fold_lanes
 
 
 class Sweep:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.lowering.gpu.frame import GpuFrame
-from tensorc.lowering.gpu.tiles import joined, picked, scalars
 from tensorc.lowering.gpu.units import FmaUnit, Unit
-from tensorc.lowering.kernels.frame import lane_of
+from tensorc.lowering.kernels.lanes import joined, lane_of, picked, scalars
 
 Fragments = list[list[Num]]
 """The unit's totals, down and then across."""
