@@ -31,8 +31,11 @@ from tensorc.runtime import gpu_code, load
 
 pytestmark = pytest.mark.cpu_only
 
-# The slow run has these too: models from the hub, and other projects' suites.
-SLOW = re.compile(r"HuggingFaceTB/|smol\.tcx|from_pretrained|onnx_cases\.py|-m conformance")
+# Only the slow run has these: models from the hub, and the project's long scripts.
+SLOW = re.compile(
+    r"HuggingFaceTB/|smol\.tcx|openai-community/|sentence-transformers/"
+    r"|tests/conformance/|-m conformance|scripts/"
+)
 
 # test_manual_references.py checks the targets, extras, paths and flags of these.
 NOT_RUN = {
@@ -41,7 +44,8 @@ NOT_RUN = {
     r"^(\S*/)?(pytest|lit) ": "it runs other tests",
     r"-m benchmarks": "it takes minutes; test_gpu_kit.py builds a small kit",
     r"-kit/run\.py": "it needs a kit; test_gpu_kit.py runs one",
-    r"\bimport ray\b|examples/ray": "it starts a cluster, and has a test of its own",
+    r"\bimport ray\b|_with_ray\.py": "it starts a cluster; test_ray.py does that",
+    r"\A# compiler/": "it is an edit of the package; test_contributing.py makes it in a copy",
 }
 
 HOOKS = []
@@ -157,7 +161,9 @@ def cases():
 def clone(tmp_path, monkeypatch):
     """A working folder with what the examples use of a clone, and its environment activated."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    for folder in ("scripts", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "build").mkdir()
     (tmp_path / ".venv").symlink_to(sys.prefix)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
@@ -377,6 +383,12 @@ def _(reader):
 @after("docs/numpy.md", "def rnn(")
 def _(reader):
     assert_allclose(reader.names.program(normal(5, 4)), reader.names.rnn(normal(5, 4)), atol=1e-6)
+
+
+@after("docs/numpy.md", "def count(")
+def _(reader):
+    with pytest.raises(tc.CompileError, match="whether two names share memory"):
+        tc.trace(reader.names.count, normal(4), 2)
 
 
 @before("docs/onnx.md", "attention_mask")

@@ -155,13 +155,14 @@ def flags():
 
 @each_page
 def test_flags_exist(page, flags):
-    examples = [flags_declared_in(path) for path in ROOT.glob("examples/**/*.py")]
-    anyones = OTHER_PROJECTS_FLAGS.union(*flags.values(), *examples)
-    unknown = []
+    scripts = [*ROOT.glob("examples/**/*.py"), *ROOT.glob("scripts/*.py")]
+    anyones = OTHER_PROJECTS_FLAGS.union(*flags.values(), *map(flags_declared_in, scripts))
+    added_passes = re.findall(r'(?m)^\+.*"(tc-[a-z-]+)"', text_of(page))
+    unknown = set()
     for command in commands_and_spans(page):
         own = [known for words, known in flags.items() if words in command]
-        unknown += flags_in(command) - (set().union(*own) if own else anyones)
-    assert not unknown
+        unknown |= flags_in(command) - (set().union(*own) if own else anyones)
+    assert not unknown - {f"--{name}" for name in added_passes}
 
 
 @pytest.mark.parametrize("tool", TOOLS)
