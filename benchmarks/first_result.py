@@ -24,7 +24,6 @@ def _tensorc(path: str, threads: int) -> Callable[[Any], Any]:
 def _onnx_runtime(path: str, threads: int, is_optimized: bool) -> Callable[[Any], Any]:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     if is_optimized:

@@ -28,7 +28,6 @@ def onnx_file(case: str, model: torch.nn.Module, example: torch.Tensor) -> Path:
 def onnx_session(path: Path, threads: int) -> Any:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL

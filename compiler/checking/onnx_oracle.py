@@ -107,9 +107,10 @@ def _model_of(scope: graphs.Scope, node: NodeProto, feeds: Mapping[str, Array]) 
 
 
 def _in_runtime(model: ModelProto | Path) -> Evaluator:
+    # Its uploader starts as it is imported, so `disable_telemetry_events` would come too late.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY

@@ -8,6 +8,7 @@ import pytest
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["TENSORC_CACHE"] = str(Path(__file__).resolve().parents[2] / "build" / "cache")
 
 
