@@ -47,7 +47,8 @@ LAYERS = {
     "torch_backend": "dialects.* frontends.torch lowering pipeline + torch",
     "c_library": "dialects.* lowering pipeline",
     "checking": "api dialects.* frontends.* lowering passes pipeline + mlir onnx onnxruntime torch",
-    "explorer": "api dialects.* lowering.* passes.* pipeline tracking + mlir",
+    "explorer": "api dialects.* frontends.onnx lowering.* passes.* pipeline tracking "
+    "+ fast_sugiyama mlir onnx pygments",
     "nn": "dialects.* frontends frontends.numpy",
     "llm": "tensorc dialects.* llm.* lowering nn pipeline + jinja2 tokenizers",
     "llm.architectures": "api dialects.* frontends llm llm.checkpoints nn",
