@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types lit pytest test-slow test-llama test-loops test-gpu test-aarch64 conformance bench gpu-kit clean
+.PHONY: demo test lint types lit pytest test-slow test-llama test-loops test-gpu test-aarch64 \
+	test-mutations test-ray conformance bench gpu-kit clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -54,6 +55,14 @@ test-aarch64: $(VENV)/.test
 test-loops: $(VENV)/.test
 	TC_EVOLUTION_PROGRAMS=10000 $(BIN)/pytest -q -n auto tests/py/test_evolution_property.py
 
+# 2,000 damaged copies of each kind of file. `make test-mutations KINDS=onnx` takes one.
+test-mutations: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -m mutations $(KINDS)
+
+# The Ray example, on a cluster on loopback. It downloads a model.
+test-ray: $(VENV)/.test $(VENV)/.ray
+	$(BIN)/pytest -q -m ray tests/py/test_ray.py
+
 # Other projects' test suites. `make conformance SUITES=op_db FLAGS="-k norm -v"` runs a part.
 conformance: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python -m conformance $(SUITES) $(FLAGS)
@@ -95,6 +104,6 @@ $(VENV)/.llama-cpp: | $(BIN)/python
 		$(BIN)/python -m pip install -q --no-cache-dir --no-binary llama-cpp-python llama-cpp-python==0.3.38
 	touch $@
 
-$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.bench $(VENV)/.ray: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -348,3 +349,96 @@ def test_run_loads_nothing_of_the_compiler(negate):
     assert not {"mlir", "torch", "ziglang"} & set(loaded)
     ours = {name.split(".")[1] for name in loaded if name.startswith("tensorc.")}
     assert ours == {"runtime", "tools"}
+
+
+def test_info_describes_a_file_that_cannot_run_here():
+    other = "cpu:x86-64" if os.uname().machine == "aarch64" else "cpu:aarch64"
+    inputs = ["--input", "x=float32[batch,8]", "scale=1.0", "--static", "mode=relu"]
+    tool("tc-compile", "models.py:layer", *inputs, "--target", other, "-o", "m.tcx")
+    lines = tool("tc-run", "m.tcx", "--info").stdout.splitlines()
+    assert lines[0] == f"format 1, {os.path.getsize('m.tcx') / 1e3:.1f} kB, all checksums match"
+    assert lines[1:6] == [
+        "entry point main",
+        "  input x: float32[batch, 8]",
+        "  input scale: float64[]",
+        "  compiled in mode: 'relu'",
+        "  result output: float32[batch, 40]",
+    ]
+    assert lines[6].startswith(f"target {other}: cannot run here")
+    assert lines[9].startswith("  weights: 1, ")
+
+
+def test_a_damaged_weight_stops_tc_run_unless_it_is_told_not_to_look():
+    tc.compile(lambda x: x[0] * WEIGHTS, np.ones(3, np.float32)).save("m.tcx")
+    content = Path("m.tcx").read_bytes()
+    Path("m.tcx").write_bytes(content.replace(WEIGHTS[0].tobytes(), WEIGHTS[1].tobytes()))
+    for flags in (["--info"], ["--input", "x=v.npy"]):
+        assert "does not match its checksum" in error_of("tc-run", "m.tcx", *flags)
+    assert "not verified" in tool("tc-run", "m.tcx", "--info", "--no-verify-weights").stdout
+    tool("tc-run", "m.tcx", "--input", "x=v.npy", "--no-verify-weights")
+
+
+def test_each_dumped_stage_is_what_emit_gives_and_can_be_continued():
+    source = ["negate.mlir", "--target", "cpu:x86-64"]
+    tool("tc-compile", *source, "--dump-ir", "my dump", "-o", "m.tcx")
+    stages = [name for name in pipeline.STAGE_NAMES if name != "gpu"]
+    names = [f"{n}-{stage}.cpu-x86-64.mlir" for n, stage in enumerate(stages, start=1)]
+    assert sorted(os.listdir("my dump")) == [*names, "timings.tsv"]
+    emitted = tool("tc-compile", *source, "--emit", "kernels").stdout
+    assert tool("tc-opt", Path("my dump", names[2])).stdout == emitted
+    x = np.arange(5, dtype=np.float32)
+    for name in names:
+        np.testing.assert_array_equal(tc.compile(Path("my dump", name))(x), -x)
+    rows = [line.split("\t") for line in Path("my dump/timings.tsv").read_text().splitlines()]
+    passes = [x for stage in pipeline.STAGES if stage.name != "gpu" for x in stage.passes]
+    assert [row[3] for row in rows[1:]] == passes
+
+
+PLANTED = """\
+import os
+from tensorc.lowering import toolchain
+from tensorc.passes import fusion
+
+def bug(*_, **__):
+    {}
+
+{} = bug
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "fault", "repeater", "symptom"),
+    [
+        ("fusion.fuse", "raise KeyError('planted')", "tc-opt", "KeyError: 'planted'"),
+        ("fusion.fuse", "os.abort()", "tc-opt", "(Aborted)"),
+        ("toolchain.compile_ir", "raise RuntimeError('planted')", "tc-compile", "planted"),
+    ],
+)
+def test_a_bug_leaves_a_command_that_repeats_it(
+    folder, monkeypatch, place, fault, repeater, symptom
+):
+    def run(name, *words):
+        command = [Path(sys.executable).with_name(name), *words]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    Path("planted").mkdir()
+    Path("planted/sitecustomize.py").write_text(PLANTED.format(fault, place))
+    monkeypatch.setenv("TMPDIR", str(folder))
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder / "planted"))
+        source = ["models.py:layer", "--input", "x=float32[2,8]", "scale=1.0"]
+        first = run("tc-compile", *source, "--weights=bf16", "--strict", "-o", "m.tcx")
+        command = shlex.split(first.stderr.splitlines()[-1])
+        again = run(*command)
+    assert command[0] == repeater
+    assert repeater != "tc-opt" or {"--weights=bf16", "--strict"} < set(command)
+    for done in (first, again):
+        assert done.returncode == 1
+        assert symptom in done.stderr
+    assert run(*command).returncode == 0
+
+
+def test_a_mistake_of_the_user_leaves_no_reproducer(folder, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(folder))
+    error_of("tc-compile", "negate.mlir", "--emit=gpu")
+    assert not list(folder.glob("tensorc-bug-*"))
