@@ -9,6 +9,7 @@ The model is compiled once. Each worker maps the same file, so they share its we
 import argparse
 import contextlib
 import os
+import secrets
 import site
 import tempfile
 from pathlib import Path
@@ -17,6 +18,8 @@ from unittest import mock
 # Ray reads these as it is imported. Despite its name, the first keeps Linux on loopback too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Ray would keep its own token in the home folder, which `local_cluster` replaces.
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 
 import numpy as np
 import ray
