@@ -24,7 +24,8 @@ class Graph:
         self._makers: dict[ir.Value, list[int]] = {}
         """The nodes that a value comes from, through the host's reshapes and arithmetic."""
         self._weights: dict[ir.Value, str] = {}
-        self._depth = 0
+        self._openers: list[int] = []
+        """The first nodes of the loops and branches around the current op."""
         block = traversal.body(function)
         for x in filter(traversal.is_used, block.arguments):
             kind = "input" if model.argument_state(x) is None else "state"
@@ -46,7 +47,10 @@ class Graph:
         locations: Iterable[ir.Location] = (),
     ) -> int:
         number = len(self._nodes)
-        self._edges += [(maker, number) for maker in self._makers_of(reads)]
+        makers = self._makers_of(reads)
+        if self._openers and max(makers, default=-1) < self._openers[-1]:
+            makers.append(self._openers[-1])
+        self._edges += [(maker, number) for maker in makers]
         self._nodes.append(
             {
                 "kind": kind,
@@ -54,7 +58,7 @@ class Graph:
                 "type": ", ".join(map(self._type, gives)),
                 "weights": [self._weights[x] for x in reads if x in self._weights],
                 "places": self._sources.places(locations),
-                "depth": self._depth,
+                "depth": len(self._openers),
             }
         )
         return number
@@ -89,17 +93,16 @@ class Graph:
                 self._makers |= dict.fromkeys(gives, self._makers_of(reads))
 
     def _add_control_flow(self, op: ir.Operation) -> None:
-        """One node opens it, and another takes what its blocks yield."""
+        """One node opens it, all that is inside hangs from that, and another takes the yields."""
         name = op.name.removeprefix("scf.")
         first = self._add("control", name, list(op.operands), [], [op.location])
         yielded: list[ir.Value] = []
-        self._depth += 1
+        self._openers.append(first)
         for block in traversal.blocks(op):
             self._makers |= {x: [first] for x in block.arguments}
             self._add_block(block)
             yielded += traversal.terminator(block).operands
-        self._depth -= 1
         last = self._add("control", f"end {name}", yielded, list(op.results), [op.location])
-        if first not in self._makers_of(yielded):
-            self._edges.append((first, last))
+        self._openers.pop()
+        self._nodes[last]["depth"] -= 1
         self.node_of[op] = last

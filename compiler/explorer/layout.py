@@ -55,9 +55,14 @@ def _near(nodes: Sequence[Json], edges: Sequence[Edge]) -> list[Edge]:
 def _components(count: int, edges: Sequence[Edge]) -> Iterator[tuple[dict[int, Any], Any]]:
     """Node `n` has the key `~n`, since the library numbers the bends that it adds from 0 up."""
     keyed = [(~a, ~b) for a, b in edges]
-    found = fast_sugiyama.from_edges(keyed, vertex_spacing=COLUMN, dummy_size=0.2) if edges else []
-    for positions, _, _, pieces in sorted(found, key=lambda component: -len(component[0])):
-        yield {int(key): point for key, point in positions}, pieces
+    # fast-sugiyama 0.5 gives bends the numbers of other components' nodes, so it gets each alone.
+    found = fast_sugiyama.from_edges(keyed, dummy_vertices=False) if edges else []
+    for members in sorted((dict(component[0]) for component in found), key=len, reverse=True):
+        own = [edge for edge in keyed if edge[0] in members]
+        [(positions, _, _, pieces)] = fast_sugiyama.from_edges(
+            own, vertex_spacing=COLUMN, dummy_size=0.2
+        )
+        yield {int(key): point for key, point in positions}, pieces or own
     for alone in sorted(set(range(count)).difference(*edges)):
         yield {~alone: (0, 0)}, []
 

@@ -44,10 +44,11 @@ def _node(indent: str, node: NodeProto) -> Line:
     attributes = "".join(
         f" {survey.printable(x.name)}={_value(x)}" for x in node.attribute if x.type in _SHOWN
     )
+    name = f" '{survey.printable(node.name)}'" if node.name else ""
     return [
-        *("variable", indent + _names(node.output), "", " = "),
-        *("function", survey.printable(node.op_type), "", f"({_names(node.input)})"),
-        *("number", attributes, "comment", f"  # {_names([node.name])}" if node.name else ""),
+        *("function", indent + survey.printable(node.op_type), "string", name),
+        *("", f" ({_names(node.input)}) -> ", "variable", _names(node.output)),
+        *("number", attributes),
     ]
 
 

@@ -11,7 +11,7 @@ from mlir import ir
 
 from tensorc.dialects import grids, model, traversal
 from tensorc.dialects.builder import Builder
-from tensorc.passes.grouping import find_groups
+from tensorc.passes.grouping import Group, find_groups
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,7 @@ class Origins:
         for function in model.entry_points(module):
             by_root = {group.root: group for group in find_groups(function, Builder())}
             self._groups[traversal.symbol_name(function)] = deque(
-                _Group(
-                    [x.location for op in by_root[root].members for x in (op, *traversal.walk(op))],
-                    list(root.results.types),
-                )
+                _Group(_locations_of(by_root[root]), list(root.results.types))
                 for root in traversal.walk(function)
                 if root in by_root
             )
@@ -57,5 +54,17 @@ class Origins:
         return [call.location, *_locations_in(callee)]
 
 
-def _locations_in(function: ir.Operation) -> list[ir.Location]:
-    return [op.location for op in traversal.walk(function)]
+def _locations_in(parent: ir.Operation) -> list[ir.Location]:
+    return [op.location for op in traversal.walk(parent) if not _is_constant(op)]
+
+
+def _locations_of(group: Group) -> list[ir.Location]:
+    ops = [op for op in group.members if op == group.root or not _is_constant(op)]
+    return [location for op in ops for location in (op.location, *_locations_in(op))]
+
+
+def _is_constant(op: ir.Operation | None) -> bool:
+    """Equal constants are merged, so the location of one says nothing about those who read it."""
+    while op is not None and op.name in ("tc.broadcast", "tc.reshape"):
+        op = traversal.defining_op(op.operands[0])
+    return op is not None and op.name in ("tc.constant", "arith.constant")

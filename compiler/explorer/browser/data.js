@@ -51,7 +51,7 @@ function placesOf(nodes) {
 /** The colour that a kernel has in every view. */
 function family(node) {
   if (!node?.kernel) return node?.kind ?? "control";
-  if (node.name.startsWith("attention")) return "attention";
+  if (node.name.includes("attention")) return "attention";
   return /^(product|reduce)/.exec(node.kernel.summary)?.[1] ?? "map";
 }
 

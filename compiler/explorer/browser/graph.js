@@ -21,10 +21,17 @@ function edgePath(points) {
   return path;
 }
 
+/** Names of sizes give way first, since the numbers tell tensors apart. */
+function briefType(type, most) {
+  if (type.length <= most) return type;
+  const brief = type.replace(/(?<=\[|, )[A-Za-z_]\w*(?=[,\]])/g, "?");
+  return brief.length <= most ? brief : `${brief.slice(0, most - 1)}…`;
+}
+
 function nodeShape(node) {
   const { width, height } = NODE;
   const box = { x: -width / 2, y: -height / 2, width, height, rx: node.kernel ? 6 : height / 2 };
-  const type = node.type.length > 26 ? `${node.type.slice(0, 25)}…` : node.type;
+  const type = briefType(node.type, 26);
   return svg(
     "g",
     {
@@ -57,7 +64,7 @@ function graphView(panel) {
     shapes = nodes.map(nodeShape);
     picture = svg("svg", { viewBox: `0 0 ${width} ${height}` }, marker, wires, shapes);
     put(canvas, picture);
-    zoom(Math.min(Math.max(canvas.clientWidth / (width + 40), 0.6), 1));
+    zoom(Math.min(Math.max(canvas.clientWidth / (width + 40), 0.75), 1));
     const top = nodes.reduce((a, b) => (b.at[1] < a.at[1] ? b : a), nodes[0]);
     canvas.scrollTo(top ? top.at[0] * scale - canvas.clientWidth / 2 : 0, 0);
     const far = edges.filter((edge) => !edge.route).length;

@@ -62,7 +62,9 @@ function aboutPlace({ place, nodes }) {
   const loops = report.loops.filter((loop) => loop.places.some((x) => samePlace(x, place)));
   const card = (kernel) => kernelCard(kernel, nodes.filter((node) => node.kernel === kernel));
   const verdict = (loop) => link(outcome(loop), () => showView("loops"));
-  const none = "No kernel comes from this line. It computes nothing, or its work was folded away.";
+  const none =
+    "No kernel comes from this line. It computes nothing, its work was folded away, " +
+    "or that work is at the lines of the functions that it calls.";
   return [
     html("h2", {}, placeName(place)),
     quoted(place),

@@ -35,6 +35,10 @@ function kernelsView(panel) {
     forms.element.hidden = kernel === host;
     put(heading, html("strong", {}, kernel.name), muted(`${kernel.summary} · ${counted(lines.length, "line")}`));
     listing.show(numbered(lines));
+    const texts = lines.map(plainText);
+    texts.forEach((text, n) => (listing.rows[n].isStop = text.includes("Inner Loop Header")));
+    // A function's constants come before its label.
+    listing.element.scrollTop = Math.max(texts.findIndex((text) => /^\w\S*:/.test(text)), 0) * ROW_HEIGHT;
   }
 
   function update() {

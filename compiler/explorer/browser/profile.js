@@ -2,6 +2,7 @@
 
 const intensity = (row) => row.flops / row.bytes;
 const gigaflops = (row) => row.flops / row.seconds / 1e9;
+const overlap = (a, b) => Math.abs(a.x - b.x) < a.across + b.across && Math.abs(a.y - b.y) < a.up + b.up;
 
 /** A logarithmic axis over whole powers of ten. */
 function decades(values, from, to) {
@@ -27,7 +28,7 @@ function rooflinePlot(rows, marks) {
     const points = corners.map(([across, up]) => `${x.at(across)},${y.at(up)}`).join(" ");
     frame.append(svg("polyline", { class: "roof", points }));
   }
-  const labels = [];
+  const circles = [];
   for (const row of rows) {
     const kernel = kernelsByName.get(row.name);
     const share = row.seconds / seconds;
@@ -36,11 +37,18 @@ function rooflinePlot(rows, marks) {
     const attributes = { class: `point ${family(kernel?.calls[0])}`, cx, cy, r, onclick: () => select({ kernel }) };
     marks.push({ element: svg("circle", attributes, svg("title", {}, about)), row });
     frame.append(marks.at(-1).element);
-    const isClear = labels.every((other) => Math.abs(other.cx - cx) > 110 || Math.abs(other.cy - cy) > 16);
-    if (share > 0.02 && isClear) labels.push({ cx, cy, r, name: row.name });
+    circles.push({ cx, cy, r, name: row.name, share });
   }
-  for (const { cx, cy, r, name } of labels) {
-    frame.append(svg("text", { class: "inside middle", x: cx, y: cy + r + 14 }, name));
+  const taken = circles.map(({ cx, cy, r }) => ({ x: cx, y: cy, across: r, up: r }));
+  for (const { cx, cy, r, name } of circles.filter((circle) => circle.share > 0.02)) {
+    const [across, up] = [3.4 * name.length, 7];
+    const [aside, away] = [r + across + 3, r + up + 3];
+    const spots = [[0, away], [aside, 0], [-aside, 0], [0, -away]];
+    const boxes = spots.map(([dx, dy]) => ({ x: cx + dx, y: cy + dy, across, up }));
+    const box = boxes.find((x) => x.x + across < width && !taken.some((y) => overlap(x, y)));
+    if (!box) continue;
+    taken.push(box);
+    frame.append(svg("text", { class: "inside middle", x: box.x, y: box.y + 4 }, name));
   }
   return frame;
 }
@@ -52,6 +60,7 @@ function profileView(panel) {
     return {};
   }
   const { roof, seconds } = profile;
+  const entry = report.entries.find(({ name }) => name === "main") ?? report.entries[0];
   const marks = [];
   const rows = profile.rows.map((row) => {
     const kernel = kernelsByName.get(row.name);
@@ -84,7 +93,7 @@ function profileView(panel) {
   const page = html(
     "div",
     { class: "scroller" },
-    figures([[duration(seconds), "one call"], [duration(rest), "host, copies and tiny kernels"], ...(limits ?? [])]),
+    figures([[duration(seconds), `one call of ${entry.name}`], [duration(rest), "host, copies and tiny kernels"], ...(limits ?? [])]),
     plotted.length > 0 && [html("h3", {}, "Roofline"), rooflinePlot(plotted, marks), html("p", {}, muted(note))],
     rows.length
       ? table([["Kernel"], ["Source"], ...numbers, ["Work", "wide"]], rows)
