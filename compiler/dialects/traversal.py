@@ -7,6 +7,8 @@ from mlir import ir
 
 from tensorc.dialects import types
 
+LOOPS = ("scf.for", "scf.while")
+
 
 def defining_op(value: ir.Value) -> ir.Operation | None:
     owner = value.owner

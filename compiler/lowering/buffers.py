@@ -30,8 +30,6 @@ STACK_BYTES = 64
 COPY_BYTES = 512
 """Up to this size a copy is faster than a swap."""
 
-_LOOPS = ("scf.for", "scf.while")
-
 
 class Place(enum.Enum):
     ARGUMENT = "argument"
@@ -307,14 +305,14 @@ class BufferPlan:
             yield op
 
     def _keep_alive(self, value: ir.Value, op: ir.Operation) -> None:
-        loops = [x for x in self._enclosing(op, self._resolve(value)) if x.name in _LOOPS]
+        loops = [x for x in self._enclosing(op, self._resolve(value)) if x.name in traversal.LOOPS]
         buffer = self.buffer[value]
         buffer.end = max(buffer.end, self._spans[loops[-1] if loops else op][1])
 
     def _dies_at(self, value: ir.Value, op: ir.Operation) -> bool:
         value = self._resolve(value)
         around = list(self._enclosing(op, value))
-        if any(parent.name in _LOOPS for parent in around):
+        if any(parent.name in traversal.LOOPS for parent in around):
             return False
         # Uses in the other side of a branch that `op` is in never follow it.
         unreachable = [

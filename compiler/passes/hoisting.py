@@ -22,7 +22,7 @@ def hoist_invariants(
     function: ir.Operation, is_wanted: Callable[[ir.Operation], bool] = lambda _: True
 ) -> None:
     shapes = Shapes()
-    loops = [op for op in traversal.walk(function) if op.name in ("scf.for", "scf.while")]
+    loops = [op for op in traversal.walk(function) if op.name in traversal.LOOPS]
     for loop in reversed(loops):
         varying = set(traversal.values_in(loop))
         for block in traversal.blocks(loop):

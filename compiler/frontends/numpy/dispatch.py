@@ -48,6 +48,12 @@ def implements(
     return register
 
 
+computes = functools.partial(implements, keeps_order=False)
+"""For a function whose result NumPy may lay out in any order."""
+viewing = functools.partial(computes, folds=False)
+"""The same, for one that may give a view."""
+
+
 def handler_of(function: Any) -> Handler | None:
     # It goes by its name, so that ml_dtypes is imported only for those who use it.
     is_bfloat16 = isinstance(function, type) and function.__name__ == "bfloat16"

@@ -10,11 +10,9 @@ from tensorc.dialects import matrices, types
 from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F32, F64, DType
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
-
-_computes = functools.partial(implements, keeps_order=False)
 
 
 def _floats(x: Any) -> Any:
@@ -80,18 +78,18 @@ def _square(a: Any) -> Value:
     return operands.tensor(a, _common_dtype(a))
 
 
-@_computes(np.linalg.det)
+@computes(np.linalg.det)
 def _det(a: Any) -> Any:
     return operands.result(matrices.determinant(session.builder(), _square(a)))
 
 
-@_computes(np.linalg.slogdet)
+@computes(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
     parts = matrices.signed_log_determinant(session.builder(), _square(a))
     return type(np.linalg.slogdet([[1]]))(*map(operands.result, parts))
 
 
-@_computes(np.linalg.solve)
+@computes(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, right = as_array(a), as_array(b)
     if not right.ndim:
@@ -102,18 +100,18 @@ def _solve(a: Any, b: Any) -> Any:
     return found[..., 0] if right.ndim == 1 else found
 
 
-@_computes(np.linalg.inv)
+@computes(np.linalg.inv)
 def _inv(a: Any) -> Any:
     return operands.new_array(matrices.inverse(session.builder(), _square(a)))
 
 
-@_computes(np.linalg.cholesky)
+@computes(np.linalg.cholesky)
 def _cholesky(a: Any, *, upper: bool = False) -> Any:
     lower = matrices.cholesky(session.builder(), _square(as_array(a).mT if upper else a))
     return operands.new_array(lower).mT if upper else operands.new_array(lower)
 
 
-@_computes(np.linalg.qr)
+@computes(np.linalg.qr)
 def _qr(a: Any, mode: str = "reduced") -> Any:
     a = as_array(a)
     if a.ndim < 2 or mode not in ("reduced", "complete", "r"):
@@ -125,7 +123,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else type(np.linalg.qr([[1]]))(q, r)
 
 
-@_computes(np.linalg.multi_dot)
+@computes(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
     if len(arrays) < 2:
         raise ValueError("np.linalg.multi_dot takes two arrays or more")

@@ -10,13 +10,10 @@ import numpy as np
 from tensorc.dialects.builder import broadcast_shapes
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.numpy import frames, operands
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke, viewing
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
 from tensorc.frontends.numpy.shaping import at_axis
 from tensorc.frontends.numpy.tracers import Array, integer
-
-_viewing = functools.partial(implements, folds=False, keeps_order=False)
-_computes = functools.partial(implements, keeps_order=False)
 
 
 def _unstack(x: Any, *, axis: Any = 0) -> Any:
@@ -28,10 +25,10 @@ def _unstack(x: Any, *, axis: Any = 0) -> Any:
 
 
 if hasattr(np, "unstack"):  # From NumPy 2.1.
-    _viewing(np.unstack)(_unstack)
+    viewing(np.unstack)(_unstack)
 
 
-@_viewing(np.rot90)
+@viewing(np.rot90)
 def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     m, turns = as_array(m), operator.index(k) % 4
     first, second = axes_argument(tuple(axes), m.ndim)
@@ -39,19 +36,19 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     return np.swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
-@_viewing(np.atleast_3d)
+@viewing(np.atleast_3d)
 def _atleast_3d(*arys: Any) -> Any:
     found = [np.atleast_2d(as_array(a)) for a in arys]
     found = [a[..., None] if a.ndim == 2 else a for a in found]
     return found[0] if len(found) == 1 else tuple(found)
 
 
-@_computes(np.dstack)
+@computes(np.dstack)
 def _dstack(tup: Any) -> Any:
     return np.concatenate([_atleast_3d(a) for a in tup], 2)
 
 
-_viewing(np.dsplit)(lambda ary, indices_or_sections: invoke(np.split, ary, indices_or_sections, 2))
+viewing(np.dsplit)(lambda ary, indices_or_sections: invoke(np.split, ary, indices_or_sections, 2))
 
 
 @implements(np.broadcast_shapes)
@@ -70,8 +67,8 @@ def _shifted(direction: int, x: Any, axes: Any = None) -> Any:
     return np.roll(x, [direction * (x.shape[n] // 2) for n in axes], axes)
 
 
-_computes(np.fft.fftshift)(functools.partial(_shifted, 1))
-_computes(np.fft.ifftshift)(functools.partial(_shifted, -1))
+computes(np.fft.fftshift)(functools.partial(_shifted, 1))
+computes(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 
 @implements(np.fft.fftfreq)
@@ -91,7 +88,7 @@ def _position(obj: Any, size: Any, end: Any) -> Any:
     return position + size * (position < 0)
 
 
-@_computes(np.delete)
+@computes(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr = as_array(arr).ravel() if axis is None else as_array(arr)
     axis = axis_argument(axis or 0, arr.ndim)
@@ -103,7 +100,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return arr[at_axis(axis, kept + (kept >= position))]
 
 
-@_computes(np.insert)
+@computes(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr = as_array(arr).ravel() if axis is None else as_array(arr)
     axis = axis_argument(axis or 0, arr.ndim)
@@ -121,7 +118,7 @@ def _cycled(values: Array, positions: Any) -> Any:
     return values.ravel()[as_array(positions % values.size)]
 
 
-@_computes(np.resize)
+@computes(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
     shape = [*map(integer, operands.shape_argument(new_shape))]
     return _cycled(as_array(a), invoke(np.arange, math.prod(shape)).reshape(shape))
@@ -154,7 +151,7 @@ def _put(a: Any, ind: Any, v: Any) -> None:
     a[...] = flat.reshape(a.shape)
 
 
-@_computes(np.choose, np.ndarray.choose)
+@computes(np.choose, np.ndarray.choose)
 def _choose(a: Any, choices: Any) -> Any:
     a, choices = as_array(a), list(map(operands.operand, choices))
     if not np.can_cast(a.dtype, I64):
@@ -163,7 +160,7 @@ def _choose(a: Any, choices: Any) -> Any:
     return invoke(np.select, [a == n for n in range(len(choices))], choices, choices[0])[()]
 
 
-@_computes(np.unravel_index)
+@computes(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
     rest, sizes = invoke(np.asarray, indices), [*map(integer, operands.shape_argument(shape))]
     if rest.dtype.kind not in "iu":
@@ -173,7 +170,7 @@ def _unravel_index(indices: Any, shape: Any) -> Any:
     return tuple(flat // math.prod(sizes[n + 1 :]) % size for n, size in enumerate(sizes))
 
 
-@_computes(np.ravel_multi_index)
+@computes(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     total: Any = 0
     sizes = map(integer, operands.shape_argument(dims))
@@ -186,4 +183,4 @@ def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     return total
 
 
-_computes(np.diagflat)(lambda v, k=0: invoke(np.diag, as_array(v).ravel(), k))
+computes(np.diagflat)(lambda v, k=0: invoke(np.diag, as_array(v).ravel(), k))

@@ -1,6 +1,5 @@
 """Functions that look values up in a sorted array, and those that count them into bins."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,11 @@ import numpy as np
 from tensorc.dialects import ordering
 from tensorc.dialects.types import F64, I64
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.operands import as_array
 
 MAX_COMPARED = 64
 """`np.isin` compares with each of this many elements, and sorts more."""
-
-_computes = functools.partial(implements, keeps_order=False)
 
 
 def _vector(a: Any, what: str) -> Any:
@@ -24,7 +21,7 @@ def _vector(a: Any, what: str) -> Any:
     return vector
 
 
-@_computes(np.searchsorted, np.ndarray.searchsorted)
+@computes(np.searchsorted, np.ndarray.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right"):
         raise ValueError(f"side is 'left' or 'right', not {side!r}")
@@ -34,7 +31,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
     return operands.result(ordering.searchsorted(session.builder(), table, values, side == "right"))
 
 
-@_computes(np.digitize)
+@computes(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins = _vector(bins, "the bins")
     rises, falls = (bins[:-1] <= bins[1:]).all(), (bins[:-1] >= bins[1:]).all()
@@ -45,7 +42,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.where(rises, found, bins.size - found)[()]
 
 
-@_computes(np.isin)
+@computes(np.isin)
 def _isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
@@ -62,7 +59,7 @@ def _isin(
     return as_array(~found if invert else found)
 
 
-@_computes(np.interp)
+@computes(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x = as_array(x).astype(F64)
     xp, fp = (_vector(a, "each list of points").astype(F64) for a in (xp, fp))
@@ -105,7 +102,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     return _counted(x, length, None if weights is None else as_array(weights).astype(F64))
 
 
-@_computes(np.histogram)
+@computes(np.histogram)
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:

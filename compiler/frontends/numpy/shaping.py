@@ -14,14 +14,12 @@ from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
 from tensorc.dialects.types import TensorType
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import implements, invoke, viewing
 from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
 from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
 from tensorc.frontends.numpy.storage import is_static
 from tensorc.frontends.numpy.tracers import Array, Scalar, integer
 from tensorc.frontends.numpy.views import View
-
-_viewing = functools.partial(implements, folds=False, keeps_order=False)
 
 
 def _check(name: str, a: Array, **params: Any) -> None:
@@ -64,7 +62,7 @@ def _reshaped(a: Array, shape: Shape) -> Array:
     return found
 
 
-@_viewing(np.reshape)
+@viewing(np.reshape)
 def _reshape(a: Any, shape: Any, *, copy: bool | None = None) -> Any:
     given, a = a, as_array(a).copy() if copy else as_array(a)
     sizes = list(operands.shape_argument(shape))
@@ -88,22 +86,22 @@ def _of_kind(given: Any, found: Array) -> Any:
     return found[()] if isinstance(given, Scalar | np.generic) and not found.ndim else found
 
 
-@_viewing(np.ndarray.reshape)
+@viewing(np.ndarray.reshape)
 def _reshape_method(a: Any, *shape: Any, copy: bool | None = None) -> Any:
     return _reshape(a, shape[0] if len(shape) == 1 else shape, copy=copy)
 
 
-@_viewing(np.ravel)
+@viewing(np.ravel)
 def _ravel(a: Any) -> Any:
     return _reshape(invoke(np.ascontiguousarray, a), as_array(a).size)
 
 
-@_viewing(np.ndarray.flatten)
+@viewing(np.ndarray.flatten)
 def _flatten(a: Any) -> Any:
     return _reshape(as_array(a).copy(), a.size)
 
 
-@_viewing(np.transpose)
+@viewing(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
     given, a = a, as_array(a)
     order = range(a.ndim)[::-1] if axes is None else axes_argument(tuple(axes), a.ndim)
@@ -112,13 +110,13 @@ def _transpose(a: Any, axes: Any = None) -> Any:
     return _of_kind(given, a.viewed(a.layout.transposed(order)))
 
 
-@_viewing(np.ndarray.transpose)
+@viewing(np.ndarray.transpose)
 def _transpose_method(a: Any, *axes: Any) -> Any:
     is_packed = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
     return _transpose(a, axes[0] if is_packed else axes or None)
 
 
-@_viewing(np.swapaxes)
+@viewing(np.swapaxes)
 def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
     order = list(range(as_array(a).ndim))
     first, second = (axis_argument(axis, len(order)) for axis in (axis1, axis2))
@@ -126,10 +124,10 @@ def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
     return _transpose(a, order)
 
 
-_viewing(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
+viewing(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
 
 
-@_viewing(np.moveaxis)
+@viewing(np.moveaxis)
 def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
     rank = as_array(a).ndim
     moved = axes_argument(source, rank)
@@ -139,7 +137,7 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return _transpose(a, order)
 
 
-@_viewing(np.squeeze)
+@viewing(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
     given, a = a, as_array(a)
     if axis is None:
@@ -152,7 +150,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
     return _of_kind(given, a[(*(0 if n in axes else slice(None) for n in range(a.ndim)), ...)])
 
 
-@_viewing(np.expand_dims)
+@viewing(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> Any:
     a = as_array(a)
     rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
@@ -165,18 +163,18 @@ def _at_least(rank: int, *arys: Any) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
-_viewing(np.atleast_1d)(functools.partial(_at_least, 1))
-_viewing(np.atleast_2d)(functools.partial(_at_least, 2))
+viewing(np.atleast_1d)(functools.partial(_at_least, 1))
+viewing(np.atleast_2d)(functools.partial(_at_least, 2))
 
 
-@_viewing(np.broadcast_to)
+@viewing(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Any:
     array, sizes = as_array(array), operands.shape_argument(shape)
     _check("tc.broadcast", array, shape=sizes)
     return array.viewed(array.layout.stretched(sizes))
 
 
-@_viewing(np.broadcast_arrays)
+@viewing(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
     arrays = list(map(as_array, args))
     shape = broadcast_shapes(*(a.form.shape for a in arrays))
@@ -184,19 +182,19 @@ def _broadcast_arrays(*args: Any) -> Any:
     return tuple(a if a.form.shape == shape else _broadcast_to(a, sizes) for a in arrays)
 
 
-@_viewing(np.flip)
+@viewing(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     m = as_array(m)
     return m.viewed(m.layout.flipped(sorted(axes_argument(axis, m.ndim)))) if m.ndim else m[()]
 
 
-_viewing(np.flipud)(lambda m: _flip(m, 0))
-_viewing(np.fliplr)(lambda m: _flip(m, 1))
+viewing(np.flipud)(lambda m: _flip(m, 0))
+viewing(np.fliplr)(lambda m: _flip(m, 1))
 implements(np.real, keeps_order=False)(lambda val: val)
 implements(np.imag)(lambda val: np.zeros_like(val))
 
 
-@_viewing(np.diagonal)
+@viewing(np.diagonal)
 def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = as_array(a)
     moved = _moveaxis(a, (axis1, axis2), (-2, -1))
@@ -208,7 +206,7 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return found.viewed(found.layout.read_only())
 
 
-@_viewing(np.lib.stride_tricks.sliding_window_view)
+@viewing(np.lib.stride_tricks.sliding_window_view)
 def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     x = as_array(x)
     found, sizes = x, operands.shape_argument(window_shape)
@@ -220,7 +218,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     return found.viewed(found.layout.read_only())
 
 
-@_viewing(np.array_split)
+@viewing(np.array_split)
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     ary = as_array(ary)
     axis = axis_argument(axis, ary.ndim)
@@ -235,7 +233,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return [ary[at_axis(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
 
 
-@_viewing(np.split)
+@viewing(np.split)
 def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if as_array(indices_or_sections).ndim:
         return _array_split(ary, indices_or_sections, axis)
@@ -244,8 +242,8 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return _array_split(ary, [size // count * n for n in range(1, count)] or 1, axis)
 
 
-_viewing(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
-_viewing(np.hsplit)(
+viewing(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
+viewing(np.hsplit)(
     lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1))
 )
 

@@ -9,11 +9,9 @@ import numpy as np
 from tensorc.dialects import types
 from tensorc.dialects.types import BOOL, F64, I64
 from tensorc.frontends.numpy import frames, operands
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
-
-_computes = functools.partial(implements, keeps_order=False)
 
 
 def mask_argument(where: Any, a: Array) -> Any:
@@ -172,12 +170,12 @@ def _quantile(
 
 
 for _prefix in ("", "nan"):
-    _computes(getattr(np, f"{_prefix}median"))(functools.partial(_median, bool(_prefix)))
+    computes(getattr(np, f"{_prefix}median"))(functools.partial(_median, bool(_prefix)))
     for _name, _whole in (("quantile", 1), ("percentile", 100)):
-        _computes(getattr(np, _prefix + _name))(functools.partial(_quantile, _whole, bool(_prefix)))
+        computes(getattr(np, _prefix + _name))(functools.partial(_quantile, _whole, bool(_prefix)))
 
 
-@_computes(np.cov)
+@computes(np.cov)
 def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
     given = [as_array(x) for x in (m, y) if x is not None]
     if any(x.ndim not in (1, 2) for x in given):
@@ -191,7 +189,7 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
     return found.reshape(()) if found.form.shape == (1, 1) else found
 
 
-@_computes(np.corrcoef)
+@computes(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariance = _cov(x, y, rowvar)
     if not covariance.ndim:

@@ -174,7 +174,7 @@ class Evolution:
 
 
 def _loops(function: ir.Operation) -> Iterator[ir.Operation]:
-    return (op for op in traversal.walk(function) if op.name in ("scf.for", "scf.while"))
+    return (op for op in traversal.walk(function) if op.name in traversal.LOOPS)
 
 
 def _problem(op: ir.Operation, analysis: Analysis) -> Declined | None:

@@ -34,7 +34,7 @@ def reads_only_weights(op: ir.Operation) -> bool:
 def run_short_loop(b: Builder, module: ir.Module, op: ir.Operation, trips: int) -> bool:
     """Replace a loop that `reads_only_weights` by its results, if it is short enough."""
     inside = list(traversal.walk(op))
-    if not cleanup.is_pure(op) or any(x.name in ("scf.for", "scf.while") for x in inside):
+    if not cleanup.is_pure(op) or any(x.name in traversal.LOOPS for x in inside):
         return False
     used = [x for inner in inside for x in (*inner.operands, *inner.results)]
     sizes = [b.type(x).size for x in used if types.is_tensor(x.type)]

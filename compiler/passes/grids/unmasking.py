@@ -25,14 +25,12 @@ from tensorc.passes.grids.windows import FAR, clamped, reach
 MAX_TRIPS, MAX_STEP = 2**40, 2**20
 """Of the main loop. Their product does not wrap."""
 
-_LOOPS = ("scf.for", "scf.while")
-
 
 def split(function: ir.Operation, is_checked: bool) -> tuple[set[ir.Operation], list[Remark]]:
     """Gives the accesses that need neither their mask nor a check."""
     proved: set[ir.Operation] = set()
     remarks = []
-    loops = [op for op in traversal.walk(function) if op.name in _LOOPS]
+    loops = [op for op in traversal.walk(function) if op.name in traversal.LOOPS]
     for loop in [op for op in loops if op.name == "scf.for" and not _has_loop_of_accesses(op)]:
         if found := _split_loop(loop, is_checked):
             proved.update(found)
@@ -44,7 +42,7 @@ def split(function: ir.Operation, is_checked: bool) -> tuple[set[ir.Operation], 
 
 
 def _has_loop_of_accesses(loop: ir.Operation) -> bool:
-    inner = (op for op in traversal.walk(loop) if op.name in _LOOPS)
+    inner = (op for op in traversal.walk(loop) if op.name in traversal.LOOPS)
     return any(op.name in SCATTERED for other in inner for op in traversal.walk(other))
 
 
