@@ -14,7 +14,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import tensor
 
-from tensorc.dialects import dims, nodes, num, types
+from tensorc.dialects import dims, limits, nodes, num, types
 from tensorc.dialects.diagnostics import InvalidOp, LocatedError, blaming
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
@@ -31,6 +31,11 @@ Operand: TypeAlias = ir.Value | float
 class Builder(Shapes):
     _created: list[ir.Operation] | None = None
 
+    def __init__(self, is_limited: bool = False) -> None:
+        """A frontend's builder is limited: it refuses to create more than `limits.MAX_OPS`."""
+        super().__init__()
+        self._is_limited, self._op_count = is_limited, 0
+
     def create(self, name: str, inputs: Sequence[Value], /, **params: Any) -> Value:
         """The op `name`, exactly as asked. Returns its result, or None if it has none."""
         results = self.create_all(name, inputs, **params)
@@ -43,6 +48,8 @@ class Builder(Shapes):
             if kind in (Param.INTS, Param.DIMS):
                 params[key] = tuple(n if isinstance(n, dims.Expr) else int(n) for n in params[key])
         with blaming(ir.Location.current):
+            self._op_count += self._is_limited
+            limits.check_op_count(self._op_count)
             result = record.infer(Needs(), *map(self.type, inputs), **params)
             attributes, sizes = nodes.encode(record, params, self.index)
             result_types = list(map(mlir_type, each_result(result)))

@@ -14,6 +14,7 @@ from mlir.dialects import irdl
 from tensorc.dialects.diagnostics import from_mlir_error
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import MOST_MIXED_OPERANDS, MOST_MIXED_RESULTS, OpDef, Param
+from tensorc.runtime.errors import DeviceError
 
 _lock = threading.RLock()
 _YOUNG_OBJECTS = 20_000
@@ -27,6 +28,8 @@ def mlir_context() -> Iterator[ir.Context]:
             yield context
         except ir.MLIRError as error:
             raise from_mlir_error(error) from None
+        except MemoryError as problem:
+            raise DeviceError(f"there is no memory to compile. {problem}".strip()) from None
 
 
 @contextlib.contextmanager

@@ -2,11 +2,15 @@
 
 import contextlib
 import linecache
+import os
 from collections.abc import Iterator
 
 from mlir import ir
 
 from tensorc.runtime.errors import CompileError as CompileError
+
+_LONGEST_QUOTED = 2000
+"""A line of IR can hold megabytes of a constant."""
 
 
 class LocatedError(CompileError):
@@ -15,14 +19,20 @@ class LocatedError(CompileError):
     def __init__(self, location: ir.Location, reason: str) -> None:
         text = f"{describe_location(location)}: error: {reason}"
         position = file_position(location)
-        source = linecache.getline(*position[:2]).rstrip() if position else ""
-        if position and source:
-            text += f"\n{source}\n{' ' * (position[2] - 1)}^"
+        source = _source_line(*position[:2]) if position else ""
+        if position and 0 < len(source) <= _LONGEST_QUOTED:
+            text += f"\n{source}\n{' ' * min(position[2] - 1, len(source))}^"
         super().__init__(text)
         self.location, self.reason = location, reason
 
     def __reduce__(self) -> tuple[type[CompileError], tuple[str]]:
         return CompileError, (str(self),)
+
+
+def _source_line(file: str, line: int) -> str:
+    """A location in a `.mlir` file can name anything, a pipe or a device too."""
+    is_readable = os.path.isfile(file) or file in linecache.cache
+    return linecache.getline(file, line).rstrip() if is_readable else ""
 
 
 class InvalidOp(Exception):

@@ -11,13 +11,12 @@ import numpy as np
 import safetensors.numpy
 from mlir import ir
 
-from tensorc.dialects import traversal, types
+from tensorc.dialects import signatures, traversal, types
 from tensorc.dialects.builder import Builder, mlir_type
 from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, blaming
 from tensorc.dialects.shapes import DIM_NAMES, KERNEL
 from tensorc.dialects.types import Array, DType, TensorType
-from tensorc.runtime import trees
 from tensorc.runtime.signature import Parameter, Signature
 
 INLINE_LIMIT = 256
@@ -114,8 +113,9 @@ class Model:
             attributes.append(self.declare(kept))
         with ir.InsertionPoint(self.module.body):
             function = traversal.create_function(name, argument_types, attributes)
+        b = Builder(is_limited=True)
         with ir.InsertionPoint(traversal.body(function)):
-            results, signature = body(Builder(), list(traversal.body(function).arguments))
+            results, signature = body(b, list(traversal.body(function).arguments))
         traversal.finish_function(function, results)
         set_signature(function, signature)
         if state:
@@ -219,26 +219,25 @@ def set_signature(function: ir.Operation, signature: Signature) -> None:
     function.attributes[SIGNATURE] = ir.StringAttr.get(json.dumps(dataclasses.asdict(signature)))
 
 
-def _check_slots(signature: Signature, function: ir.Operation) -> None:
-    arguments = traversal.body(function).arguments
-    given = {x.arg_number for x in arguments if argument_state(x) is None}
-    read = {slot for parameter in signature.parameters for slot in trees.slots_of(parameter.tree)}
-    read.update(argument for argument, _ in signature.updates)
-    returned = {*trees.slots_of(signature.results), *(result for _, result in signature.updates)}
-    if read != given or not returned <= set(range(len(result_states(function)))):
-        raise InvalidOp(f"the slots in {SIGNATURE} are not the function's arguments and results")
+def _recorded_signature(function: ir.Operation) -> Signature:
+    block = traversal.body(function)
+    given = {x.arg_number: x.type for x in block.arguments if argument_state(x) is None}
+    try:
+        signature = Signature.from_json(json.loads(function.attributes[SIGNATURE].value))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as problem:
+        raise InvalidOp(f"{SIGNATURE} is malformed: {problem!r}") from None
+    try:
+        signatures.check(signature, given, function.attributes["function_type"].value.results)
+    except InvalidOp as problem:
+        raise InvalidOp(f"{SIGNATURE} is malformed: {problem}") from None
+    return signature
 
 
 def signature_of(function: ir.Operation) -> Signature:
     """The recorded signature; without one, arrays in order and one result or a tuple."""
     if SIGNATURE in function.attributes:
         with blaming(function.location):
-            try:
-                signature = Signature.from_json(json.loads(function.attributes[SIGNATURE].value))
-                _check_slots(signature, function)
-                return signature
-            except (ValueError, KeyError, TypeError, AttributeError) as problem:
-                raise InvalidOp(f"{SIGNATURE} is malformed: {problem!r}") from None
+            return _recorded_signature(function)
     block = traversal.body(function)
     parameters = [
         Parameter(argument_name(argument), {"kind": "array", "slot": slot})

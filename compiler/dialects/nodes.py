@@ -1,6 +1,7 @@
 """A tc op's operands and parameters, to and from their MLIR form."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensorc.dialects import num, types
+from tensorc.dialects import limits, num, types
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
@@ -112,7 +113,9 @@ def _decode(kind: Param, attribute: ir.Attribute, next_size: Callable[[], Dim]) 
         return dense_array(attribute)
     value = _decode_immutable(kind, attribute)
     if kind is Param.DIMS and None in value:
-        return tuple(next_size() if size is None else size for size in value)
+        # A generator would turn the `StopIteration` for a missing operand into another error.
+        sizes = [next_size() if size is None else size for size in value]
+        return tuple(sizes)
     return value
 
 
@@ -152,6 +155,7 @@ def dense_array(attribute: ir.Attribute) -> Array:
     shape, dtype = tuple(dense.type.shape), types.dtype_of(dense.type)
     if 0 in shape:
         return np.zeros(shape, dtype)
+    limits.check_constant(math.prod(shape))
     if dense.is_splat and (dtype == BOOL or types.is_bfloat16(dtype)):
         return np.broadcast_to(np.array(dense.get_splat_value().value, dtype), shape)
     if types.is_bfloat16(dtype):

@@ -5,17 +5,19 @@ from mlir import ir
 from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
-from tensorc.dialects.model import ARGUMENT_NAME, INITIAL, STATE
+from tensorc.dialects.model import ARGUMENT_NAME, INITIAL, REMARKS, STATE, WEIGHTS_FILE
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
-from tensorc.dialects.shapes import DIM_NAMES, IS_SIZE, Shapes
+from tensorc.dialects.shapes import DIM_NAMES, IS_SIZE, KERNEL, Shapes
 from tensorc.dialects.types import TensorType
 
 
 def verify(module: ir.Module) -> None:
     """Raise `CompileError` at the first op that is wrong."""
     module.operation.verify()
+    with blaming(module.operation.location):
+        _verify_module_attributes(module.operation.attributes)
     for function in traversal.functions(module):
         with blaming(function.location):
             _verify_attributes(function)
@@ -26,14 +28,25 @@ def verify(module: ir.Module) -> None:
                 _verify_op(shapes, shapes.node(op))
 
 
+def _verify_module_attributes(attributes: ir.OpAttributeMap) -> None:
+    if WEIGHTS_FILE in attributes and not isinstance(attributes[WEIGHTS_FILE], ir.StringAttr):
+        raise InvalidOp(f"{WEIGHTS_FILE} is a string")
+    if REMARKS in attributes and not _lists_strings(attributes[REMARKS]):
+        raise InvalidOp(f"{REMARKS} is a list of strings")
+
+
+def _lists_strings(found: ir.Attribute) -> bool:
+    return isinstance(found, ir.ArrayAttr) and all(isinstance(x, ir.StringAttr) for x in found)
+
+
 def _verify_attributes(function: ir.Operation) -> None:
+    if KERNEL in function.attributes and not traversal.is_private(function):
+        raise InvalidOp(f"a function with {KERNEL} is private")
     for key in ("arg_attrs", "res_attrs"):
         for attributes in function.attributes.get(key) or []:
             texts = [attributes[name] for name in (ARGUMENT_NAME, STATE) if name in attributes]
-            if DIM_NAMES in attributes:
-                names = attributes[DIM_NAMES]
-                texts += list(names) if isinstance(names, ir.ArrayAttr) else [None]
-            if not all(isinstance(text, ir.StringAttr) for text in texts):
+            names_axes = DIM_NAMES not in attributes or _lists_strings(attributes[DIM_NAMES])
+            if not names_axes or not all(isinstance(text, ir.StringAttr) for text in texts):
                 raise InvalidOp(f"{ARGUMENT_NAME} and {STATE} are strings; {DIM_NAMES} lists some")
             if INITIAL in attributes:
                 is_state = key == "arg_attrs" and STATE in attributes
@@ -44,6 +57,9 @@ def _verify_attributes(function: ir.Operation) -> None:
 
 
 def _verify_op(shapes: Shapes, node: Node) -> None:
+    is_computed = node.record.lower or node.record.expand or node.name == "tc.constant"
+    if not is_computed and KERNEL in node.op.parent.attributes:
+        raise InvalidOp(f"{node.name} belongs in an entry point, not in a kernel")
     for operand in node.inputs:
         if not types.is_tensor(operand.type) and node.name != "tc.assert":
             raise InvalidOp(f"{node.name} takes ranked tensors, got {operand.type}")

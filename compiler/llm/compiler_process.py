@@ -23,13 +23,21 @@ _PR_SET_PDEATHSIG = 1
 def compile_into(file: BinaryIO, path: Path, settings: Settings) -> None:
     """Write the artifact to an empty file. `OSError` means that the file would not take it."""
     request = {"file": file.fileno(), "path": str(path), "settings": dataclasses.asdict(settings)}
+    outcome = _compile_elsewhere(request)
+    if "errno" in outcome:
+        raise OSError(outcome["errno"], outcome["message"])
+    if "error" in outcome:
+        raise _ERRORS[outcome["error"]](outcome["message"])
+
+
+def _compile_elsewhere(request: dict[str, Any]) -> dict[str, Any]:
     folders = [os.path.abspath(folder) for folder in sys.path]
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             input=json.dumps(request).encode(),
             stdout=subprocess.PIPE,
-            pass_fds=[file.fileno()],
+            pass_fds=[request["file"]],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(folders)},
             # Ctrl-C then reaches only this process, and `run` ends the other.
             start_new_session=True,
@@ -40,13 +48,9 @@ def compile_into(file: BinaryIO, path: Path, settings: Settings) -> None:
     if done.returncode:
         is_signal = done.returncode < 0
         cause = signal.strsignal(-done.returncode) if is_signal else f"status {done.returncode}"
-        raise CompileError(f"the compiler crashed on {path} ({cause})")
+        raise CompileError(f"the compiler crashed on {request['path']} ({cause})")
     # Start-up files of the installation may have printed before it.
-    outcome = json.loads(done.stdout.splitlines()[-1])
-    if "errno" in outcome:
-        raise OSError(outcome["errno"], outcome["message"])
-    if "error" in outcome:
-        raise _ERRORS[outcome["error"]](outcome["message"])
+    return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
 def serve() -> None:

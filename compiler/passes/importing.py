@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from tensorc.dialects import composites, dims, grids, nodes, traversal, types
+from tensorc.dialects import composites, dims, grids, limits, nodes, traversal, types
 from tensorc.dialects.builder import Builder
 from tensorc.dialects.diagnostics import (
     CompileError,
@@ -24,8 +24,6 @@ from tensorc.dialects.diagnostics import (
 from tensorc.dialects.dims import Shape
 from tensorc.dialects.model import entry_points
 from tensorc.dialects.ops import OPS
-
-MAX_INLINED_OPS = 1_000_000
 
 _HOST_OPS = {"scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition", "func.return"}
 _HOST_OPS |= {"func.call", "linalg.generic", "tensor.dim"}
@@ -69,7 +67,7 @@ def _check_definition(function: ir.Operation) -> None:
 
 def _inline_calls(function: ir.Operation) -> None:
     pending = [(op, [function]) for op in traversal.walk(function) if op.name == "func.call"]
-    budget = MAX_INLINED_OPS
+    inlined = 0
     while pending:
         call, callers = pending.pop()
         if grids.is_launch(call):
@@ -83,9 +81,9 @@ def _inline_calls(function: ir.Operation) -> None:
         with ir.InsertionPoint(call):
             copies = [traversal.clone(op, mapping) for op in ops]
         copies += [inner for copy in copies for inner in traversal.walk(copy)]
-        budget -= len(copies)
-        if budget < 0:
-            raise LocatedError(call.location, f"inlining gives more than {MAX_INLINED_OPS} ops")
+        inlined += len(copies)
+        with blaming(call.location):
+            limits.check_op_count(inlined)
         pending += [(op, [*callers, callee]) for op in copies if op.name == "func.call"]
         for result, returned in zip(call.results, end.operands, strict=True):
             result.replace_all_uses_with(mapping[returned])
@@ -155,10 +153,11 @@ def _constant(b: Builder, op: ir.OpView) -> ir.Value | None:
         return None
     if not isinstance(op.value, ir.DenseElementsAttr):
         raise InvalidOp("a tensor constant must be dense; name a large one with tc.weight")
-    array = nodes.dense_array(op.value)
-    if op.value.is_splat:
-        return b.full(array.shape, array.flat[0], array.dtype)
-    return b.constant(array)
+    if not op.value.is_splat:
+        return b.constant(nodes.dense_array(op.value))
+    scalar = ir.RankedTensorType.get([], op.result.type.element_type)
+    element = nodes.dense_array(ir.DenseElementsAttr.get_splat(scalar, op.value.get_splat_value()))
+    return b.broadcast(b.constant(element), b.shape(op.result))
 
 
 def _fill(b: Builder, op: ir.OpView) -> ir.Value | None:

@@ -11,6 +11,8 @@ from tensorc.frontends.onnx import schemas
 from tensorc.frontends.onnx.storage import Storage
 
 OLDEST_OPSET = 11
+MAX_BYTES = 2**31 - 1
+"""The limit of a protobuf message."""
 
 
 class Source:
@@ -44,6 +46,11 @@ def _parse(path: Path) -> ModelProto:
     try:
         if path.exists() and not path.is_file():
             raise CompileError(f"cannot read {path}: it is not a file")
+        if path.stat().st_size > MAX_BYTES:
+            raise CompileError(
+                f"cannot read {path}: it is above the limit of {MAX_BYTES:,} bytes; "
+                "save the model with its weights as external data"
+            )
         return onnx.load_model_from_string(path.read_bytes())
     except OSError as problem:
         raise CompileError(f"cannot read {path}: {problem.strerror}") from None

@@ -13,8 +13,9 @@ from tensorc.dialects.blocks import FORMATS
 from tensorc.llm.checkpoints.checkpoint import Array, CheckpointError
 from tensorc.nn import Quantized
 
-MAX_ARRAY_LENGTH = 2**21
-"""Of an array in the metadata. The largest vocabularies have a quarter as many merges."""
+MAX_HEADER_BYTES = 100_000_000
+MAX_ENTRIES = 2**22
+"""Settings, items of their arrays, and tensors. A large vocabulary takes about a million."""
 
 _FLOATS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
@@ -24,20 +25,42 @@ T = TypeVar("T")
 class _Reader(gguf.GGUFReader):
     """The library reads past the end as if it were empty, so a damaged length would never end."""
 
+    _entries = 0
+    _is_in_header = True
+
     def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
         # A plain array is also several times quicker to make than a slice of a memmap.
         if self.byte_order != "I":
             raise ValueError("it is big-endian")
-        if offset + int(count) * np.dtype(dtype).itemsize > len(self.data):
+        end = int(offset) + int(count) * np.dtype(dtype).itemsize
+        if end > len(self.data):
             raise ValueError(f"it ends after {len(self.data)} bytes, before all that it lists")
+        if self._is_in_header and end > MAX_HEADER_BYTES:
+            raise ValueError(f"its header is above the limit of {MAX_HEADER_BYTES:,} bytes")
         return np.frombuffer(self.data, dtype, int(count), offset)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if int(raw_type) == gguf.GGUFValueType.ARRAY:
             item_type, length = self._get(orig_offs, "u4")[0], self._get(orig_offs + 4, "u8")[0]
-            if length > MAX_ARRAY_LENGTH or item_type == gguf.GGUFValueType.ARRAY:
-                raise ValueError(f"an array is nested, or longer than {MAX_ARRAY_LENGTH}")
+            if item_type == gguf.GGUFValueType.ARRAY:
+                raise ValueError("an array is nested")
+            self._admit(length)
         return super()._get_field_parts(orig_offs, int(raw_type))
+
+    def _build_fields(self, offs: int, count: int) -> int:
+        self._admit(count)
+        return super()._build_fields(offs, count)
+
+    def _build_tensor_info(self, offs: int, count: int) -> Any:
+        self._admit(count)
+        found = super()._build_tensor_info(offs, count)
+        self._is_in_header = False
+        return found
+
+    def _admit(self, entries: int) -> None:
+        self._entries += int(entries)
+        if self._entries > MAX_ENTRIES:
+            raise ValueError(f"its header lists more than the limit of {MAX_ENTRIES:,} entries")
 
 
 class GgufFile:
