@@ -62,6 +62,8 @@ def _check_usage_of_explore(parser: argparse.ArgumentParser, options: argparse.N
         parser.error("name the folder to write into, as in --dump-ir stages")
     if options.explore is None:
         return
+    if not options.explore.lower().endswith((".html", ".htm")):
+        parser.error(f"--explore takes the page to write, as in report.html; got {options.explore}")
     if options.check or options.emit is not None:
         parser.error("--explore does not go with --emit or --check")
     if "," in options.target:

@@ -49,14 +49,18 @@ def by_kernel(module: ir.Module, kernels: dict[str, str]) -> dict[str | None, li
     return listings
 
 
-def _functions(llvm_ir: str, target: Target) -> Iterator[tuple[str, str]]:
-    """LLVM marks where each begins. What follows one, such as AMD's count of registers, is its."""
+def _functions(llvm_ir: str, target: Target) -> list[tuple[str, str]]:
+    """Each one's name and text. The longest is first, so that work comes before its wrappers."""
     with ThreadPoolExecutor(default_threads()) as pool:
         assemble = functools.partial(toolchain.assembly, target=target)
         texts = list(pool.map(assemble, parts.split(llvm_ir)))
-    for text in texts:
-        text = _UNWINDING.sub("", _TRAILER.split(text, maxsplit=1)[0])
-        starts = list(_BEGINNING.finditer(text))
-        ends = [found.start() for found in starts[1:]]
-        for found, end in zip(starts, [*ends, len(text)], strict=False):
-            yield found[1], text[found.start() : end]
+    return sorted((x for text in texts for x in _cut(text)), key=lambda found: -len(found[1]))
+
+
+def _cut(text: str) -> Iterator[tuple[str, str]]:
+    """LLVM marks where a function begins. Notes follow its end, such as AMD's on registers."""
+    text = _UNWINDING.sub("", _TRAILER.split(text, maxsplit=1)[0])
+    starts = list(_BEGINNING.finditer(text))
+    ends = [found.start() for found in starts[1:]]
+    for found, end in zip(starts, [*ends, len(text)], strict=False):
+        yield found[1], text[found.start() : end]

@@ -79,4 +79,6 @@ def _lexer(language: str) -> Lexer:
 
 @functools.cache
 def _class_of(kind: token._TokenType) -> str:
-    return next((name for family, name in _CLASSES.items() if kind in family), "")
+    return next(
+        (name for family, name in _CLASSES.items() if token.is_token_subtype(kind, family)), ""
+    )

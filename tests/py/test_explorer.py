@@ -168,9 +168,8 @@ def test_a_fused_stage_is_explored_and_a_generated_one_refused(folder, tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--explore", "g.mlir"], "it is the source"),
         (["--explore", "nowhere/page.html"], "there is no folder"),
-        (["--explore", "same", "-o", "./same"], "both the page and the program"),
+        (["--explore", "a.html", "-o", "./a.html"], "both the page and the program"),
         (["--explore", "page.html", "--input", "y=1"], "has no input 'y'"),
         (["--emit", "tc", "--dump-ir", "g.mlir"], "cannot write into g.mlir"),
     ],
@@ -182,10 +181,12 @@ def test_a_bad_request_writes_nothing(tmp_path, arguments, message):
     assert [path.read_text() for path in tmp_path.iterdir()] == [GATHER]
 
 
-@pytest.mark.parametrize("flags", [["--check"], ["--emit=tc"], ["--target=cpu:x86-64,cpu"]])
-def test_flags_that_do_not_go_with_explore(flags, capsys):
+@pytest.mark.parametrize(
+    "flag", ["--check", "--emit=tc", "--target=cpu:x86-64,cpu", "--explore=x.npy"]
+)
+def test_flags_that_do_not_go_with_explore(flag, capsys):
     with pytest.raises(SystemExit, match="2"):
-        compile_usage.parse(["model.onnx", "--explore", "page.html", *flags])
+        compile_usage.parse(["model.onnx", "--explore", "page.html", flag])
     assert "error: --explore" in capsys.readouterr().err
 
 

@@ -34,7 +34,14 @@ async function loadReport() {
       }
     }
   }
-  for (const row of report.profile.rows ?? []) kernelsByName.get(row.name)?.rows.push(row);
+  report.profiled = report.entries.find(({ name }) => name === "main") ?? report.entries[0];
+  for (const row of report.profile.rows ?? []) {
+    const kernel = kernelsByName.get(row.name);
+    const isFromItsLine = (node) =>
+      row.places.every((x) => node.places.some((y) => samePlace(x, y)));
+    row.nodes = kernel?.calls.filter((x) => x.entry === report.profiled && isFromItsLine(x)) ?? [];
+    kernel?.rows.push(row);
+  }
 }
 
 const callsAt = ([number, line]) => report.documents[number].calls.get(line) ?? [];

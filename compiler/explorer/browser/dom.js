@@ -88,7 +88,11 @@ function table(columns, rows) {
     next.click();
   });
   extend();
-  const head = html("tr", {}, columns.map(([text, style]) => html("th", { class: style }, text)));
+  const head = html(
+    "tr",
+    {},
+    columns.map(([text, style]) => html("th", { class: style }, text)),
+  );
   return [html("table", {}, html("thead", {}, head), body), more];
 }
 

@@ -4,7 +4,8 @@ const NODE = { width: 176, height: 44 };
 const FAMILIES = { product: "product", attention: "attention", reduce: "reduction", map: "other" };
 
 function legend() {
-  const item = ([style, name]) => html("span", {}, html("span", { class: `swatch ${style}` }), name);
+  const item = ([style, name]) =>
+    html("span", {}, html("span", { class: `swatch ${style}` }), name);
   return html("div", { class: "legend" }, Object.entries(FAMILIES).map(item));
 }
 
@@ -55,7 +56,14 @@ function graphView(panel) {
   let scale = 1;
 
   function draw({ nodes, edges, width, height }) {
-    const head = { id: "arrow", viewBox: "0 0 8 8", refX: 3, refY: 4, markerWidth: 6, markerHeight: 6 };
+    const head = {
+      id: "arrow",
+      viewBox: "0 0 8 8",
+      refX: 3,
+      refY: 4,
+      markerWidth: 6,
+      markerHeight: 6,
+    };
     const marker = svg("marker", { ...head, orient: 90 }, svg("path", { d: "M0,0L8,4L0,8z" }));
     wires = edges.map(({ from, to, route }) => {
       const d = edgePath(route ?? [nodes[from].at, nodes[to].at]);
@@ -109,7 +117,11 @@ function graphView(panel) {
   });
 
   const zoomer = (text, title, factor) =>
-    html("button", { class: "action", title, "aria-label": title, onclick: () => zoom(scale * factor) }, text);
+    html(
+      "button",
+      { class: "action", title, "aria-label": title, onclick: () => zoom(scale * factor) },
+      text,
+    );
   const zoomers = [zoomer("−", "Zoom out", 0.8), zoomer("+", "Zoom in", 1.25)];
   put(panel, toolbar(entries.element, heading, legend(), zoomers), canvas);
 

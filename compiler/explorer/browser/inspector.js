@@ -29,16 +29,22 @@ function section(title, items, show) {
   return [html("h3", {}, title), list];
 }
 
-function timeOf(rows) {
+/** A row of the profile sums all calls from one line, so it cannot tell the time of some of them. */
+function timeOf(kernel, calls) {
+  const isAsked = (node) => calls.includes(node);
+  const rows = kernel.rows.filter((row) => row.nodes.some(isAsked));
+  if (!rows.length || !rows.every((row) => row.nodes.every(isAsked))) return null;
   const seconds = rows.reduce((sum, row) => sum + row.seconds, 0);
-  return rows.length ? `${duration(seconds)}, ${percent(seconds / report.profile.seconds)}` : null;
+  return `${duration(seconds)}, ${percent(seconds / report.profile.seconds)}`;
 }
 
 function kernelCard(kernel, calls) {
   const others = kernel.calls.length - calls.length;
-  const own = (row) => calls.some((x) => x.places.some((y) => samePlace(y, row.places[0])));
-  const rows = kernel.rows.filter((row) => (row.places.length ? own(row) : !others));
-  const facts = [counted(calls.length, "call"), others && `${others} more elsewhere`, timeOf(rows)];
+  const facts = [
+    counted(calls.length, "call"),
+    others && `${others} more elsewhere`,
+    timeOf(kernel, calls),
+  ];
   return html(
     "button",
     { class: "card", onclick: () => go("kernels", { kernel }) },
@@ -54,13 +60,23 @@ function sourceLines(nodes) {
 }
 
 function shortcuts() {
-  const button = (view, text) => html("button", { class: "action", onclick: () => showView(view) }, text);
-  return html("div", { class: "actions" }, button("graph", "In the graph"), button("memory", "In memory"));
+  const button = (view, text) =>
+    html("button", { class: "action", onclick: () => showView(view) }, text);
+  return html(
+    "div",
+    { class: "actions" },
+    button("graph", "In the graph"),
+    button("memory", "In memory"),
+  );
 }
 
 function aboutPlace({ place, nodes }) {
   const loops = report.loops.filter((loop) => loop.places.some((x) => samePlace(x, place)));
-  const card = (kernel) => kernelCard(kernel, nodes.filter((node) => node.kernel === kernel));
+  const card = (kernel) =>
+    kernelCard(
+      kernel,
+      nodes.filter((node) => node.kernel === kernel),
+    );
   const verdict = (loop) => link(outcome(loop), () => showView("loops"));
   const none =
     "No kernel comes from this line. It computes nothing, its work was folded away, " +
@@ -69,7 +85,9 @@ function aboutPlace({ place, nodes }) {
     html("h2", {}, placeName(place)),
     quoted(place),
     section("Loop", loops, verdict),
-    nodes.length ? [section("Kernels", kernelsOf(nodes), card), shortcuts()] : html("p", {}, muted(none)),
+    nodes.length
+      ? [section("Kernels", kernelsOf(nodes), card), shortcuts()]
+      : html("p", {}, muted(none)),
   ];
 }
 
@@ -86,7 +104,8 @@ function aboutKernel({ kernel, nodes }) {
 
 function aboutNode({ node }) {
   const { nodes, edges } = node.entry;
-  const linked = (near, far) => edges.filter((x) => nodes[x[near]] === node).map((x) => nodes[x[far]]);
+  const linked = (near, far) =>
+    edges.filter((x) => nodes[x[near]] === node).map((x) => nodes[x[far]]);
   const neighbour = (other) => link([swatch(other), other.name], () => select({ node: other }));
   const text = (words) => html("code", { class: "quote" }, words);
   return [

@@ -71,7 +71,11 @@ class Listing {
     row.element ??= html(
       "div",
       {},
-      html("span", { class: "gutter" }, row.gutter.map((text) => html("span", {}, text))),
+      html(
+        "span",
+        { class: "gutter" },
+        row.gutter.map((text) => html("span", {}, text)),
+      ),
       html("code", {}, coloured(row.line)),
       row.badge && html("span", { class: "badge" }, row.badge),
     );
@@ -98,7 +102,9 @@ class Listing {
   }
 
   unfold(index) {
-    this.rows = this.rows.slice(0, index).concat(this.rows[index].hidden, this.rows.slice(index + 1));
+    this.rows = this.rows
+      .slice(0, index)
+      .concat(this.rows[index].hidden, this.rows.slice(index + 1));
     this.refresh();
   }
 
@@ -112,7 +118,14 @@ class Listing {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const page = Math.floor(this.element.clientHeight / ROW_HEIGHT);
     const all = this.rows.length;
-    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: all, Home: -all };
+    const steps = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: all,
+      Home: -all,
+    };
     if (event.key in steps) this.move(this.cursor + steps[event.key]);
     else if (event.key !== "Enter") return;
     else if (this.rows[this.cursor]?.hidden) this.unfold(this.cursor);

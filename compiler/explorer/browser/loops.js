@@ -9,19 +9,30 @@ function outcome(loop) {
 function loopCard(loop) {
   const [place] = loop.places;
   const body = html("pre");
-  const unpack = async () => put(body, (await part(loop.part)).map((x) => [coloured(x), "\n"]));
+  const unpack = async () =>
+    put(
+      body,
+      (await part(loop.part)).map((x) => [coloured(x), "\n"]),
+    );
   return html(
     "article",
     { class: "loop" },
     html(
       "h2",
       {},
-      html("span", { class: `pill ${outcome(loop) === "folded" ? "good" : "kept"}` }, outcome(loop)),
+      html(
+        "span",
+        { class: `pill ${outcome(loop) === "folded" ? "good" : "kept"}` },
+        outcome(loop),
+      ),
       place ? placeLink(place) : loop.where,
       loop.count > 1 && muted(counted(loop.count, "such loop")),
     ),
     place && quoted(place),
-    loop.evolution.length > 0 && [html("h3", {}, "Evolution"), html("pre", {}, loop.evolution.join("\n"))],
+    loop.evolution.length > 0 && [
+      html("h3", {}, "Evolution"),
+      html("pre", {}, loop.evolution.join("\n")),
+    ],
     loop.verdicts.length > 0 && html("h3", {}, "What the pass did"),
     loop.verdicts.map((verdict) => html("p", {}, verdict)),
     html("details", { ontoggle: unpack }, html("summary", {}, `The ${loop.kind} loop's IR`), body),
@@ -43,7 +54,9 @@ function loopsView(panel) {
 
   function update() {
     const isChosen = (place) => selection.place && samePlace(place, selection.place);
-    report.loops.forEach((loop, n) => cards[n].classList.toggle("chosen", loop.places.some(isChosen)));
+    report.loops.forEach((loop, n) =>
+      cards[n].classList.toggle("chosen", loop.places.some(isChosen)),
+    );
     page.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
   }
 

@@ -35,7 +35,8 @@ function pressAnywhere(event) {
   if (name) showView(name);
   else if (event.key === "Escape") select({});
   else if (listing && event.key === "/") listing.finder.select();
-  else if (listing && (event.key === "n" || event.key === "p")) listing.jump(event.key === "n" ? 1 : -1);
+  else if (listing && (event.key === "n" || event.key === "p"))
+    listing.jump(event.key === "n" ? 1 : -1);
   else return;
   event.preventDefault();
 }
@@ -48,7 +49,11 @@ async function start() {
   for (const view of VIEWS.values()) {
     const label = view.name[0].toUpperCase() + view.name.slice(1);
     view.tab = html("button", { role: "tab", onclick: () => showView(view.name) }, label);
-    view.panel = html("section", { id: `${view.name}-view`, role: "tabpanel", "aria-label": label });
+    view.panel = html("section", {
+      id: `${view.name}-view`,
+      role: "tabpanel",
+      "aria-label": label,
+    });
     document.getElementById("tabs").append(view.tab);
     document.getElementById("views").append(view.panel);
   }

@@ -9,7 +9,10 @@ function ticks(most, steps) {
 }
 
 const BINARY_STEPS = Array.from({ length: 58 }, (_, n) => 64 * 2 ** n);
-const DECIMAL_STEPS = Array.from({ length: 24 }, (_, n) => [1, 2, 5][n % 3] * 10 ** Math.floor(n / 3));
+const DECIMAL_STEPS = Array.from(
+  { length: 24 },
+  (_, n) => [1, 2, 5][n % 3] * 10 ** Math.floor(n / 3),
+);
 
 /** A chart's frame. Each tick is a position in it and a text. */
 function axes(height, xTicks, yTicks, xTitle) {
@@ -30,7 +33,8 @@ function axes(height, xTicks, yTicks, xTitle) {
   );
 }
 
-const sizeOf = (buffer) => (typeof buffer.bytes === "number" ? bytes(buffer.bytes) : `${buffer.bytes} B`);
+const sizeOf = (buffer) =>
+  typeof buffer.bytes === "number" ? bytes(buffer.bytes) : `${buffer.bytes} B`;
 
 function whereIs({ place, position }) {
   return place === "stack" ? place : `${place === "arena" ? "offset" : place} ${whole(position)}`;
@@ -51,7 +55,12 @@ function memoryView(panel) {
     const x = (step) => left + (step / steps) * (width - left - right);
     const y = (level) => height - bottom - (level / levels) * (height - top - bottom);
     const xTicks = ticks(steps, DECIMAL_STEPS).map((step) => [x(step), step]);
-    const frame = axes(height, xTicks, yTicks.map(([at, text]) => [y(at), text]), "calls, in program order");
+    const frame = axes(
+      height,
+      xTicks,
+      yTicks.map(([at, text]) => [y(at), text]),
+      "calls, in program order",
+    );
     for (const buffer of buffers) {
       const [low, high] = extent(buffer);
       const node = nodes[buffer.node];
@@ -59,11 +68,21 @@ function memoryView(panel) {
       box.height = Math.max(y(low) - y(high), 2);
       const about = `${node?.name ?? "copy"}: ${buffer.type}, ${sizeOf(buffer)}, at ${whereIs(buffer)}`;
       const onclick = () => select({ node });
-      const element = svg("rect", { class: `buffer ${family(node)}`, ...box, onclick }, svg("title", {}, about));
+      const element = svg(
+        "rect",
+        { class: `buffer ${family(node)}`, ...box, onclick },
+        svg("title", {}, about),
+      );
       marks.push({ element, node });
       frame.append(element);
       if (box.height > 15 && box.width > 7 * buffer.type.length + 8) {
-        frame.append(svg("text", { class: "inside", x: box.x + 5, y: box.y + box.height / 2 + 4 }, buffer.type));
+        frame.append(
+          svg(
+            "text",
+            { class: "inside", x: box.x + 5, y: box.y + box.height / 2 + 4 },
+            buffer.type,
+          ),
+        );
       }
     }
     return frame;
@@ -71,12 +90,20 @@ function memoryView(panel) {
 
   function draw({ nodes, memory }) {
     const { buffers, arenaBytes, slots } = memory;
-    const [fixed, growing] = ["arena", "slot"].map((place) => buffers.filter((x) => x.place === place));
+    const [fixed, growing] = ["arena", "slot"].map((place) =>
+      buffers.filter((x) => x.place === place),
+    );
     marks = [];
     rows = buffers.map((buffer) => {
       const node = nodes[buffer.node];
       const writer = [swatch(node), node?.name ?? "copy"];
-      const cells = [writer, buffer.type, sizeOf(buffer), whereIs(buffer), `${buffer.start}–${buffer.end}`];
+      const cells = [
+        writer,
+        buffer.type,
+        sizeOf(buffer),
+        whereIs(buffer),
+        `${buffer.start}–${buffer.end}`,
+      ];
       return { cells, node, choose: () => select({ node }) };
     });
     const byOffset = {
@@ -91,7 +118,13 @@ function memoryView(panel) {
       extent: (buffer) => [buffer.position - 0.9, buffer.position - 0.1],
       yTicks: Array.from({ length: slots }, (_, n) => [n + 0.5, `slot ${n + 1}`]),
     };
-    const columns = [["First written by"], ["Type", "code"], ["Size", "right"], ["Place"], ["Lifetime", "right"]];
+    const columns = [
+      ["First written by"],
+      ["Type", "code"],
+      ["Size", "right"],
+      ["Place"],
+      ["Lifetime", "right"],
+    ];
     put(
       page,
       figures([
@@ -102,15 +135,21 @@ function memoryView(panel) {
         [whole(memory.swaps), "swaps"],
       ]),
       fixed.length > 0 && [html("h3", {}, "Static sizes, by offset"), chart(fixed, byOffset)],
-      growing.length > 0 && [html("h3", {}, "Dynamic sizes and swapped carries, by slot"), chart(growing, bySlot)],
-      rows.length ? [html("h3", {}, "Buffers"), table(columns, rows)] : empty("No tensor is stored on the way."),
+      growing.length > 0 && [
+        html("h3", {}, "Dynamic sizes and swapped carries, by slot"),
+        chart(growing, bySlot),
+      ],
+      rows.length
+        ? [html("h3", {}, "Buffers"), table(columns, rows)]
+        : empty("No tensor is stored on the way."),
     );
     mark();
   }
 
   function mark() {
     const chosen = new Set(selection.nodes);
-    for (const { element, node } of [...marks, ...rows]) element?.classList.toggle("chosen", chosen.has(node));
+    for (const { element, node } of [...marks, ...rows])
+      element?.classList.toggle("chosen", chosen.has(node));
   }
 
   function update() {

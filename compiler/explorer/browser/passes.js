@@ -6,7 +6,11 @@ function diffRows(before, after, opcodes) {
   return opcodes.flatMap(([tag, oldStart, oldEnd, newStart, newEnd], position) => {
     const now = after.slice(newStart, newEnd);
     if (tag !== "equal") {
-      const removed = (line, n) => ({ line, gutter: [oldStart + n + 1, "", "−"], style: "removed" });
+      const removed = (line, n) => ({
+        line,
+        gutter: [oldStart + n + 1, "", "−"],
+        style: "removed",
+      });
       const added = (line, n) => ({ line, gutter: ["", newStart + n + 1, "+"], style: "added" });
       const rows = before.slice(oldStart, oldEnd).map(removed).concat(now.map(added));
       rows[0].isStop = true;
@@ -43,10 +47,16 @@ function passesView(panel) {
     return opensStage ? [html("h3", {}, pass.stage), item(pass)] : [item(pass)];
   });
   const passes = new Choice("sidebar", "Pass", items, (pass) => show(pass, form));
-  const choices = [{ value: "diff", label: "Changes" }, { value: "whole", label: "Whole IR" }];
+  const choices = [
+    { value: "diff", label: "Changes" },
+    { value: "whole", label: "Whole IR" },
+  ];
   const forms = new Choice("segments", "Form", choices, (chosen) => show(current, chosen));
   const bar = toolbar(heading, forms.element, listing.finder);
-  put(panel, html("div", { class: "split" }, passes.element, html("div", {}, bar, listing.element)));
+  put(
+    panel,
+    html("div", { class: "split" }, passes.element, html("div", {}, bar, listing.element)),
+  );
 
   async function show(pass, wanted) {
     [current, form] = [pass, wanted];

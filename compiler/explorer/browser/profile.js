@@ -2,7 +2,8 @@
 
 const intensity = (row) => row.flops / row.bytes;
 const gigaflops = (row) => row.flops / row.seconds / 1e9;
-const overlap = (a, b) => Math.abs(a.x - b.x) < a.across + b.across && Math.abs(a.y - b.y) < a.up + b.up;
+const overlap = (a, b) =>
+  Math.abs(a.x - b.x) < a.across + b.across && Math.abs(a.y - b.y) < a.up + b.up;
 
 /** A logarithmic axis over whole powers of ten. */
 function decades(values, from, to) {
@@ -21,10 +22,20 @@ function rooflinePlot(rows, marks) {
   const x = decades(rows.map(intensity).concat(roof ? peak / bandwidth : []), left, width - right);
   const y = decades(rows.map(gigaflops).concat(roof ? peak : []), height - bottom, top);
   const frame = axes(height, x.ticks, y.ticks, "operations per byte");
-  frame.append(svg("text", { class: "middle", transform: `translate(24,${height / 2 - 14}) rotate(-90)` }, "GFLOP/s"));
+  frame.append(
+    svg(
+      "text",
+      { class: "middle", transform: `translate(24,${height / 2 - 14}) rotate(-90)` },
+      "GFLOP/s",
+    ),
+  );
   if (roof) {
     const start = Math.max(x.least, y.least / bandwidth);
-    const corners = [[start, start * bandwidth], [peak / bandwidth, peak], [x.most, peak]];
+    const corners = [
+      [start, start * bandwidth],
+      [peak / bandwidth, peak],
+      [x.most, peak],
+    ];
     const points = corners.map(([across, up]) => `${x.at(across)},${y.at(up)}`).join(" ");
     frame.append(svg("polyline", { class: "roof", points }));
   }
@@ -34,18 +45,30 @@ function rooflinePlot(rows, marks) {
     const share = row.seconds / seconds;
     const [cx, cy, r] = [x.at(intensity(row)), y.at(gigaflops(row)), 4 + 14 * Math.sqrt(share)];
     const about = `${row.name}: ${row.op}\n${duration(row.seconds)}, ${rounded(gigaflops(row))} GFLOP/s`;
-    const attributes = { class: `point ${family(kernel?.calls[0])}`, cx, cy, r, onclick: () => select({ kernel }) };
+    const attributes = {
+      class: `point ${family(kernel?.calls[0])}`,
+      cx,
+      cy,
+      r,
+      onclick: () => select({ kernel }),
+    };
     marks.push({ element: svg("circle", attributes, svg("title", {}, about)), row });
     frame.append(marks.at(-1).element);
     circles.push({ cx, cy, r, name: row.name, share });
   }
   const taken = circles.map(({ cx, cy, r }) => ({ x: cx, y: cy, across: r, up: r }));
+  if (roof) taken.push({ x: width, y: y.at(peak), across: width - x.at(peak / bandwidth), up: 1 });
   for (const { cx, cy, r, name } of circles.filter((circle) => circle.share > 0.02)) {
     const [across, up] = [3.4 * name.length, 7];
     const [aside, away] = [r + across + 3, r + up + 3];
-    const spots = [[0, away], [aside, 0], [-aside, 0], [0, -away]];
+    const spots = [
+      [0, away],
+      [aside, 0],
+      [-aside, 0],
+      [0, -away],
+    ];
     const boxes = spots.map(([dx, dy]) => ({ x: cx + dx, y: cy + dy, across, up }));
-    const box = boxes.find((x) => x.x + across < width && !taken.some((y) => overlap(x, y)));
+    const box = boxes.find((a) => a.x + across < width && !taken.some((b) => overlap(a, b)));
     if (!box) continue;
     taken.push(box);
     frame.append(svg("text", { class: "inside middle", x: box.x, y: box.y + 4 }, name));
@@ -60,7 +83,6 @@ function profileView(panel) {
     return {};
   }
   const { roof, seconds } = profile;
-  const entry = report.entries.find(({ name }) => name === "main") ?? report.entries[0];
   const marks = [];
   const rows = profile.rows.map((row) => {
     const kernel = kernelsByName.get(row.name);
@@ -80,11 +102,17 @@ function profileView(panel) {
     ];
     return { cells, row, choose: () => select({ kernel }) };
   });
-  const numbers = ["Time", "Share", "Calls", "GFLOP/s", "GB/s", "Of roof"].map((text) => [text, "right"]);
+  const numbers = ["Time", "Share", "Calls", "GFLOP/s", "GB/s", "Of roof"].map((text) => [
+    text,
+    "right",
+  ]);
   const plotted = profile.rows.filter((row) => row.flops > 0 && row.bytes > 0 && row.seconds > 0);
   const rest = Math.max(seconds - profile.rows.reduce((sum, row) => sum + row.seconds, 0), 0);
   const limits = roof && [
-    [`${rounded(roof.flops_per_second / 1e9)} GFLOP/s`, `float32 peak on ${counted(roof.threads, "thread")}`],
+    [
+      `${rounded(roof.flops_per_second / 1e9)} GFLOP/s`,
+      `float32 peak on ${counted(roof.threads, "thread")}`,
+    ],
     [`${rounded(roof.bytes_per_second / 1e9)} GB/s`, "from memory"],
   ];
   const note = roof
@@ -93,8 +121,16 @@ function profileView(panel) {
   const page = html(
     "div",
     { class: "scroller" },
-    figures([[duration(seconds), `one call of ${entry.name}`], [duration(rest), "host, copies and tiny kernels"], ...(limits ?? [])]),
-    plotted.length > 0 && [html("h3", {}, "Roofline"), rooflinePlot(plotted, marks), html("p", {}, muted(note))],
+    figures([
+      [duration(seconds), `one call of ${report.profiled.name}`],
+      [duration(rest), "host, copies and tiny kernels"],
+      ...(limits ?? []),
+    ]),
+    plotted.length > 0 && [
+      html("h3", {}, "Roofline"),
+      rooflinePlot(plotted, marks),
+      html("p", {}, muted(note)),
+    ],
     rows.length
       ? table([["Kernel"], ["Source"], ...numbers, ["Work", "wide"]], rows)
       : empty("Every kernel is too small to be timed by itself."),
@@ -102,11 +138,9 @@ function profileView(panel) {
   put(panel, page);
 
   function update() {
-    const isChosen = (row) =>
-      selection.nodes.some(
-        (node) => node.name === row.name && row.places.every((x) => node.places.some((y) => samePlace(x, y))),
-      );
-    for (const { element, row } of [...marks, ...rows]) element?.classList.toggle("chosen", isChosen(row));
+    const isChosen = (row) => row.nodes.some((node) => selection.nodes.includes(node));
+    for (const { element, row } of [...marks, ...rows])
+      element?.classList.toggle("chosen", isChosen(row));
   }
 
   return { update, focus: () => rows[0]?.element.focus({ preventScroll: true }) };

@@ -27,14 +27,24 @@ function sourceView(panel) {
     current = number;
     files.mark(number);
     listing.show(lines.map(rowOf));
-    listing.reveal(mark() ?? Math.max(listing.rows.findIndex((row) => row.isStop), 0));
+    listing.reveal(
+      mark() ??
+        Math.max(
+          listing.rows.findIndex((row) => row.isStop),
+          0,
+        ),
+    );
   }
 
   const wanted = () => (selection.place ? [selection.place] : placesOf(selection.nodes));
 
   /** Gives the first row that it marks. */
   function mark() {
-    const marked = new Set(wanted().filter((x) => x[0] === current).map((x) => x[1] - 1));
+    const marked = new Set(
+      wanted()
+        .filter((x) => x[0] === current)
+        .map((x) => x[1] - 1),
+    );
     const [first] = marked;
     listing.rows.forEach((row, n) => {
       row.style = `${row.isStop ? "computes" : ""} ${marked.has(n) ? "chosen" : ""}`;
@@ -46,7 +56,10 @@ function sourceView(panel) {
 
   async function update() {
     const numbers = wanted().map((place) => place[0]);
-    const opening = Math.max(documents.findIndex((source) => source.calls.size), 0);
+    const opening = Math.max(
+      documents.findIndex((source) => source.calls.size),
+      0,
+    );
     const number = numbers.includes(current) ? current : (numbers[0] ?? current ?? opening);
     if (number !== current) return open(number);
     const first = mark();
