@@ -34,7 +34,7 @@ pytestmark = pytest.mark.cpu_only
 # Only the slow run has these: models from the hub, and the project's long scripts.
 SLOW = re.compile(
     r"HuggingFaceTB/|smol\.tcx|openai-community/|sentence-transformers/"
-    r"|tests/conformance/|-m conformance|scripts/"
+    r"|tests/conformance/|-m conformance|-m mutations|scripts/"
 )
 
 # test_manual_references.py checks the targets, extras, paths and flags of these.

@@ -26,6 +26,7 @@ SCRIPTS = {
     "kit/run.py": "benchmarks/gpu_kit/supervisor.py",
     "onnx_cases.py": "tests/conformance/onnx_cases.py",
     "conformance": "tests/conformance/__main__.py",
+    "-m mutations": "tests/mutations/__main__.py",
     "pytest": "tests/py/conftest.py",
 }
 OTHER_PROJECTS_FLAGS = {"--no-deps"}
