@@ -52,7 +52,8 @@ class Profile:
             for site, totals in zip(sites, recorder.totals.tolist(), strict=True)
         ]
         self.kernels = sorted((k for k in kernels if k.calls), key=lambda k: -k.seconds)
-        self._sites, self._recorder, self._roofline = sites, recorder, roofline
+        self.roofline = roofline
+        self._sites, self._recorder = sites, recorder
         self._caller = threading.get_ident()
 
     def __repr__(self) -> str:
@@ -88,8 +89,8 @@ class Profile:
 
     def _notes(self) -> list[str]:
         notes = ["The roofline of this device is unknown."]
-        if self._roofline is not None:
-            flops, bandwidth, threads = self._roofline
+        if self.roofline is not None:
+            flops, bandwidth, threads = self.roofline
             notes = [
                 f"Roofline, measured on {threads} thread{'s' * (threads > 1)}: "
                 f"{flops / 1e9:.0f} GFLOP/s in float32, {bandwidth / 1e9:.1f} GB/s from memory."

@@ -20,7 +20,16 @@ from tensorc.dialects.diagnostics import CompileError
 from tensorc.dialects.model import WEIGHTS_FILE, Model, remarks
 from tensorc.frontends.examples import Request
 from tensorc.lowering.targets import find_targets
-from tensorc.tools import checks, compile_usage, explore, language_models, process, sources, text
+from tensorc.tools import (
+    checks,
+    compile_usage,
+    explore,
+    isolation,
+    language_models,
+    process,
+    sources,
+    text,
+)
 from tensorc.tools.compile_usage import ASSEMBLY, C_LIBRARY, PYTHON_SOURCE, TOOL, is_language_model
 
 
@@ -30,11 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if is_language_model(options.source) and not needs_the_ir:
         # It is compiled in a process of its own already, and this one removes an unfinished file.
         return process.run(TOOL, lambda: _compile_language_model(options))
-    return process.run_isolated(TOOL, functools.partial(_work, options, inputs))
+    return isolation.run_isolated(TOOL, functools.partial(_work, options, inputs))
 
 
 def _work(
-    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: isolation.Announce
 ) -> None:
     find_targets(options.target)
     work = _check if options.check else _compile if options.explore is None else _explore
@@ -55,7 +64,7 @@ def _compile_language_model(options: argparse.Namespace) -> None:
 
 
 def _compile(
-    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: isolation.Announce
 ) -> None:
     path, _ = _source_of(options)
     _check_output(path, options)
@@ -85,7 +94,7 @@ def _compile(
 
 
 def _explore(
-    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: isolation.Announce
 ) -> None:
     path, _ = _source_of(options)
     _check_file(path, options.explore)
@@ -105,7 +114,7 @@ def _explore(
 
 
 def _check(
-    options: argparse.Namespace, inputs: Mapping[str, str], announce: process.Announce
+    options: argparse.Namespace, inputs: Mapping[str, str], announce: isolation.Announce
 ) -> None:
     path, name = _source_of(options)
     if options.output != text.STREAM:

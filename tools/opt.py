@@ -23,7 +23,7 @@ from tensorc.dialects.verifier import verify
 from tensorc.frontends import mlir
 from tensorc.lowering.targets import find_target
 from tensorc.passes.compression import WEIGHT_FORMATS
-from tensorc.tools import expectations, process, steps, text
+from tensorc.tools import expectations, isolation, process, steps, text
 from tensorc.tools.expectations import Diagnostic
 
 _TOOL = "tc-opt"
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     own, step_flags = _separate(sys.argv[1:] if argv is None else argv)
     options = parser.parse_args(own)
 
-    def work(announce: process.Announce) -> int:
+    def work(announce: isolation.Announce) -> int:
         if options.list_passes:
             return _list_upstream_passes()
         find_target(options.target)
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 parser.error(str(problem))
             return _Session(options, found, announce).run()
 
-    return process.run_isolated(_TOOL, work)
+    return isolation.run_isolated(_TOOL, work)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -130,7 +130,7 @@ def _list_upstream_passes() -> int:
 class _Session:
     options: argparse.Namespace
     steps: list[steps.Step]
-    announce: process.Announce
+    announce: isolation.Announce
 
     @property
     def _name(self) -> str:

@@ -118,7 +118,7 @@ class Report:
             places = self._sources.at_line(file, int(line)) if file else []
             return dataclasses.asdict(kernel) | {"places": places}
 
-        roof = profile._roofline
+        roof = profile.roofline
         return {
             "seconds": profile.seconds,
             "roof": None if roof is None else roof._asdict(),
