@@ -124,12 +124,12 @@ def _decode_immutable(kind: Param, attribute: ir.Attribute) -> Any:
     """MLIR keeps one copy of each attribute, and most ops repeat a few. None stands for a `?`."""
     match kind:
         case Param.INT:
-            return ir.IntegerAttr(attribute).value
+            return _integer(attribute)
         case Param.INTS:
-            return tuple(ir.IntegerAttr(item).value for item in ir.ArrayAttr(attribute))
+            return tuple(map(_integer, ir.ArrayAttr(attribute)))
         case Param.DIMS:
             return tuple(
-                None if isinstance(item, ir.StringAttr) else ir.IntegerAttr(item).value
+                None if isinstance(item, ir.StringAttr) else _integer(item)
                 for item in ir.ArrayAttr(attribute)
             )
         case Param.FLOAT:
@@ -140,6 +140,13 @@ def _decode_immutable(kind: Param, attribute: ir.Attribute) -> Any:
             return ir.StringAttr(attribute).value
         case Param.DTYPE:
             return types.dtype_of(ir.TypeAttr(attribute).value)
+
+
+def _integer(attribute: ir.Attribute) -> int:
+    integer = ir.IntegerAttr(attribute)
+    if isinstance(integer.type, ir.IntegerType) and integer.type.width > 64:
+        raise ValueError("the bindings abort on an integer that does not fit in 64 bits")
+    return int(integer.value)
 
 
 def dense_attribute(array: Array) -> ir.Attribute:

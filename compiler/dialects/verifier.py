@@ -5,7 +5,14 @@ from mlir import ir
 from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
-from tensorc.dialects.model import ARGUMENT_NAME, INITIAL, REMARKS, STATE, WEIGHTS_FILE
+from tensorc.dialects.model import (
+    ARGUMENT_NAME,
+    INITIAL,
+    REMARKS,
+    STATE,
+    WEIGHTS_FILE,
+    recipe_module,
+)
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
@@ -21,6 +28,10 @@ def verify(module: ir.Module) -> None:
     for function in traversal.functions(module):
         with blaming(function.location):
             _verify_attributes(function)
+    if (holder := recipe_module(module)) is not None:
+        for recipe in traversal.operations(traversal.body(holder)):
+            with blaming(recipe.location):
+                _verify_recipe(recipe)
     shapes = Shapes()
     for op in traversal.walk(module.operation):
         if op.name in OPS:
@@ -39,9 +50,21 @@ def _lists_strings(found: ir.Attribute) -> bool:
     return isinstance(found, ir.ArrayAttr) and all(isinstance(x, ir.StringAttr) for x in found)
 
 
+def _is_defined(function: ir.Operation) -> bool:
+    return function.name == "func.func" and len(traversal.blocks(function)) == 1
+
+
+def _verify_recipe(recipe: ir.Operation) -> None:
+    type = recipe.attributes["function_type"].value if _is_defined(recipe) else None
+    if type is None or (len(type.inputs), len(type.results)) != (0, 1):
+        raise InvalidOp("a recipe is a function of one block, with no arguments and one result")
+
+
 def _verify_attributes(function: ir.Operation) -> None:
-    if KERNEL in function.attributes and not traversal.is_private(function):
-        raise InvalidOp(f"a function with {KERNEL} is private")
+    if KERNEL in function.attributes and not (
+        traversal.is_private(function) and _is_defined(function)
+    ):
+        raise InvalidOp(f"a function with {KERNEL} is private, and has a body of one block")
     for key in ("arg_attrs", "res_attrs"):
         for attributes in function.attributes.get(key) or []:
             texts = [attributes[name] for name in (ARGUMENT_NAME, STATE) if name in attributes]

@@ -110,6 +110,15 @@ FAULTS = {
         '"tc.assert"(%c) {message = "", shown = []} : (i1) -> ()\n return }',
         "tc.assert belongs in an entry point",
     ),
+    "a kernel without a body": ("func.func private @k() attributes {tc.kernel}", "one block"),
+    "a recipe that is no function": (
+        "module { module @recipes { %c = arith.constant 1 } }",
+        "a recipe is",
+    ),
+    "an integer wider than 64 bits": (
+        module(f'%y = "tc.iota"() {{shape = [{2**70} : i128]}} : () -> tensor<?xi64>'),
+        "needs the attribute shape",
+    ),
     "an encoding": (module(argument='tensor<4xf32, "csr">'), "has an encoding"),
     "no kind": (signed(results={"slot": 0}), "needs a kind"),
     "no slot": (signed(results={"kind": "array"}), "has slot"),
