@@ -153,8 +153,8 @@ def checked_threads(threads: int | None) -> int:
 
 def verify_used_weights(artifact: Artifact, threads: int | None) -> None:
     """Those of other variants stay on the disk."""
-    variant = machine.choose_variant(artifact.manifest.variants)
-    artifact.verify_weights([variant], checked_threads(threads))
+    usable = [x for x in artifact.manifest.variants if machine.obstacle(x) is None]
+    artifact.verify_weights(usable[:1], checked_threads(threads))
 
 
 def load(

@@ -18,7 +18,8 @@ def is_language_model(source: str) -> bool:
     path = Path(source)
     if path.is_dir() or path.name == "config.json" or source.endswith(layout.WEIGHTS):
         return True
-    return path.suffix not in (".onnx", ".mlir", ".pt2") and (not path.suffix or "/" in source)
+    is_other_model = path.suffix.lower() in (".onnx", ".mlir", ".pt2")
+    return not is_other_model and (not path.suffix or "/" in source)
 
 
 def save(options: argparse.Namespace) -> None:

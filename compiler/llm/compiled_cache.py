@@ -27,13 +27,10 @@ from tensorc.runtime.errors import ArtifactError, CompileError
 MAX_BYTES = 20 << 30
 """The newest entry stays even if it is larger."""
 
-_SEALED_NS = 1_000_000_000 * 10**9
-"""Every entry's time of modification. The checksum leaves the weights out, because they are too
-many to hash at each start, so this is how a later write is noticed. The time of access is set to
-that of the last use."""
 
+def compiled(path: Path, settings: Settings, verify: Callable[[Artifact], None]) -> Artifact:
+    """`verify` raises `ArtifactError` for an old entry that must not be used."""
 
-def compiled(path: Path, settings: Settings) -> Artifact:
     def produce(file: BinaryIO) -> None:
         compiler_process.compile_into(file, path, settings)
 
@@ -43,7 +40,7 @@ def compiled(path: Path, settings: Settings) -> Artifact:
             cache.private_folder(root, f"models-{os.geteuid()}") as folder,
         ):
             what, name = _names(path, settings)
-            return _read(folder, name) or _add(folder, what, name, produce)
+            return _read(folder, name, verify) or _add(folder, what, name, produce)
     try:
         with open(os.memfd_create("tensorc"), "wb") as file:
             produce(file)
@@ -84,15 +81,16 @@ def _sources() -> Iterator[Path]:
             yield from (Path(folder, x) for x in sorted(names) if x.endswith((".py", ".c", ".h")))
 
 
-def _read(folder: int, name: str) -> Artifact | None:
+def _read(folder: int, name: str, verify: Callable[[Artifact], None]) -> Artifact | None:
     with (
         contextlib.suppress(OSError, ArtifactError),
         open(name, "rb", opener=cache.opener(folder)) as file,
     ):
-        if os.fstat(file.fileno()).st_mtime_ns == _SEALED_NS:
-            with contextlib.suppress(OSError):
-                _seal(file)
-            return _mapped(file)
+        artifact = _mapped(file)
+        verify(artifact)
+        with contextlib.suppress(OSError):
+            _mark_use(file)
+        return artifact
     return None
 
 
@@ -106,7 +104,7 @@ def _add(folder: int, what: str, name: str, produce: Callable[[BinaryIO], None])
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             # Another writer may have finished first, and removed this draft.
             with contextlib.suppress(OSError):
-                _seal(file)
+                _mark_use(file)
                 os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
                 _trim(folder, what, name)
             return _mapped(file)
@@ -115,8 +113,8 @@ def _add(folder: int, what: str, name: str, produce: Callable[[BinaryIO], None])
             os.unlink(draft, dir_fd=folder)
 
 
-def _seal(file: BinaryIO) -> None:
-    os.utime(file.fileno(), ns=(time.time_ns(), _SEALED_NS))
+def _mark_use(file: BinaryIO) -> None:
+    os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
 
 
 def _mapped(file: BinaryIO) -> Artifact:
@@ -130,7 +128,7 @@ def _trim(folder: int, what: str, newest: str) -> None:
     for name in set(os.listdir(folder)) - {newest}:
         with contextlib.suppress(FileNotFoundError):
             status = os.stat(name, dir_fd=folder)
-            others.append((status.st_atime_ns, status.st_size, name))
+            others.append((status.st_mtime_ns, status.st_size, name))
     for _, size, name in sorted(others, reverse=True):
         is_replaced = name.startswith(what)
         room -= 0 if is_replaced else size

@@ -8,7 +8,7 @@ from tensorc.llm.model import LanguageModel
 from tensorc.llm.settings import WEIGHTS, Description, Settings, whole_number
 from tensorc.runtime.artifact import Artifact, is_artifact
 from tensorc.runtime.errors import CompileError, InputError
-from tensorc.runtime.program import checked_threads
+from tensorc.runtime.program import checked_threads, verify_used_weights
 
 
 def load(
@@ -19,6 +19,7 @@ def load(
     *,
     context: int | None = None,
     emulate: bool = False,
+    verify_weights: bool = True,
 ) -> LanguageModel:
     """Open a language model, and compile it unless an earlier start has.
 
@@ -26,6 +27,7 @@ def load(
     weights: "f32", "bf16", "q8_0" or "q4_0"; by default they stay as the checkpoint has them.
     target, threads, emulate: as for `tensorc.compile`.
     context: the most tokens that it can read; by default the model's limit, or at most 4096.
+    verify_weights: as for `tensorc.runtime.load`, for a `.tcx` file or a cached compile.
     """
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"source must be a hub id or a path, got {type(source).__name__}")
@@ -33,9 +35,14 @@ def load(
         raise CompileError(f"weights must be None or one of {', '.join(WEIGHTS)}; got {weights!r}")
     if not isinstance(target, str):
         raise CompileError(f"target must be a string such as 'cpu', got {target!r}")
-    threads = checked_threads(threads)
+    checked_threads(threads)
     context = None if context is None else whole_number("context", context, 1)
     settings, origin = Settings(weights, target, context), os.fspath(source)
+
+    def verify(artifact: Artifact) -> None:
+        if verify_weights:
+            verify_used_weights(artifact, threads)
+
     if is_artifact(source):
         artifact = Artifact.open(source)
         description = Description.of(artifact, origin)
@@ -43,6 +50,7 @@ def load(
             raise InputError(
                 f"{origin} is already compiled; for {differing}, start from its checkpoint"
             )
+        verify(artifact)
         return LanguageModel(artifact, description, threads)
     with naming_the_extra():
         path = checkpoints.locate(source)
@@ -51,7 +59,7 @@ def load(
 
             artifact, driver = compiling.emulated(path, settings)
         else:
-            artifact, driver = compiled_cache.compiled(path, settings), None
+            artifact, driver = compiled_cache.compiled(path, settings, verify), None
     return LanguageModel(artifact, Description.of(artifact, origin), threads, driver)
 
 

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from tensorc.llm.chat import Chat
 from tensorc.llm.engine import Engine, Usage
@@ -19,14 +20,25 @@ class LanguageModel:
     """Made by `load`. Any number of threads and generations may use it at once."""
 
     def __init__(
-        self, artifact: Artifact, description: Description, threads: int, driver: str | None = None
+        self,
+        artifact: Artifact,
+        description: Description,
+        threads: int | None,
+        driver: str | None = None,
     ) -> None:
         self._artifact = artifact
         self._description = description
+        self._threads, self._driver = threads, driver
         [head] = [entry for entry in artifact.manifest.entry_points if entry.name == "head"]
         vocabulary = int(head.results[0].shape[-1])
         new_program = functools.partial(Program, artifact, threads, driver)
         self._engine = Engine(new_program, vocabulary, description.context)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its KV caches."""
+        if self._driver is not None:
+            raise TypeError("cannot pickle an emulated model: its driver is in this process")
+        return LanguageModel, (self._artifact, self._description, self._threads)
 
     @property
     def context(self) -> int:

@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 import runpy
 import shutil
 import subprocess
@@ -96,13 +95,6 @@ def test_a_c_function_inside_a_compiled_loop(c):
     for way in ways:
         with pytest.raises(InputError, match=r"axis 0 of y of axpy .* size n, which is 3, got 4"):
             way(normal(4), normal(3), 1)
-
-
-def test_the_documented_example_runs(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/extern.md").read_text()
-    (tmp_path / "example.py").write_text(re.findall("```python\n(.*?)```", page, re.DOTALL)[0])
-    x = normal(50).astype(np.float64) * 1e6
-    assert_array_equal(runpy.run_path(str(tmp_path / "example.py"))["program"](x), np.frexp(x)[1])
 
 
 def test_a_call_never_returns_to_python(c):

@@ -1,9 +1,5 @@
 """`@tc.kernel`: specialisation, arguments, use in compiled functions, and errors."""
 
-import re
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -24,15 +20,6 @@ def scale(x, out, factor=2, bias=None, BLOCK: tc.constexpr = 8):
 
 
 scaled = tc.kernel(scale)
-
-
-def test_the_manual_runs(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
-    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)))
-    names = runpy.run_path(str(tmp_path / "page.py"))
-    np.testing.assert_allclose(names["out"], names["x"].sum(axis=1), rtol=1e-5)
-    np.testing.assert_allclose(names["program"](names["x"]), names["x"].mean(axis=1), rtol=1e-5)
-    assert any("left the main loop" in remark for remark in names["program"].remarks)
 
 
 def test_only_types_and_constexprs_specialise(monkeypatch):

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import functools
+import json
 import os
+import pickle
 import pty
 import shutil
 import signal
@@ -223,6 +225,26 @@ def test_a_saved_model_refuses_other_settings(tiny, settings):
         tc.llm.load(tiny.saved, **settings)
 
 
+def flip_a_weight(content):
+    table = json.loads(content[8 : 8 + (length := int.from_bytes(content[:8], "little"))])
+    first = next(entry for name, entry in table.items() if name.startswith("weights/"))
+    at = 8 + length + first["data_offsets"][0]
+    return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+
+
+def test_a_damaged_weight_is_refused_unless_the_caller_opts_out(tiny, tmp_path):
+    (tmp_path / "m.tcx").write_bytes(flip_a_weight(tiny.saved.read_bytes()))
+    with pytest.raises(ArtifactError, match="checksum"):
+        tc.llm.load(tmp_path / "m.tcx")
+    assert tc.llm.load(tmp_path / "m.tcx", verify_weights=False).context == CONTEXT
+
+
+def test_a_used_model_pickles(tiny):
+    wanted = tiny.model.logits(PROMPT), tiny.model.encode("Why?")
+    twin = pickle.loads(pickle.dumps(tiny.model))
+    np.testing.assert_equal((twin.logits(PROMPT), twin.encode("Why?")), wanted)
+
+
 def test_another_program_is_no_language_model(tmp_path):
     tc.compile(lambda x: -x, np.ones(3, np.float32)).save(tmp_path / "other.tcx")
     with pytest.raises(ArtifactError, match="no language model"):
@@ -302,7 +324,7 @@ def test_the_cache_notices_files_settings_and_code(cached, tmp_path, monkeypatch
         assert cached.compiles(**settings) and not cached.compiles(**settings)
 
 
-@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-9] + bytes(9)])
+@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], flip_a_weight])
 def test_a_damaged_entry_is_compiled_again(cached, damage):
     cached.compiles()
     [entry] = cached.entries()

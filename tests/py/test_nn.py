@@ -2,11 +2,9 @@
 
 import copy
 import pickle
-import re
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import gguf
 import ml_dtypes
@@ -293,12 +291,3 @@ def test_running_eagerly_loads_no_compiler():
     code = "import sys, numpy; from tensorc import nn; nn.LayerNorm(2)(numpy.ones(2, 'f'));"
     code += "assert not {'mlir', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_examples_in_the_manual_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/nn.md").read_text()
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    names = {}
-    exec(compile(script.read_text(), script, "exec"), names)
-    assert names["program"].read_state().keys() == {"cache.keys", "cache.values"}

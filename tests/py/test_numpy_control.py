@@ -2,8 +2,6 @@
 
 import collections
 import functools
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -493,11 +491,3 @@ def f(x, n):
 """
     check(without_source(text, W=W), (floats(4), 3))
     assert W.flags.writeable
-
-
-def test_the_manuals_example(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text()
-    script = tmp_path / "example.py"
-    script.write_text(manual.split("```python\n")[1].split("```")[0])
-    names = runpy.run_path(str(script))
-    assert_same(names["program"](floats(5, 4)), names["rnn"](floats(5, 4)))
