@@ -5,6 +5,7 @@ from mlir import ir
 from tensorc.dialects import traversal, types
 from tensorc.dialects.builder import mlir_type
 from tensorc.dialects.diagnostics import InvalidOp, blaming
+from tensorc.dialects.grids import GRID
 from tensorc.dialects.model import (
     ARGUMENT_NAME,
     INITIAL,
@@ -65,6 +66,8 @@ def _verify_attributes(function: ir.Operation) -> None:
         traversal.is_private(function) and _is_defined(function)
     ):
         raise InvalidOp(f"a function with {KERNEL} is private, and has a body of one block")
+    if KERNEL in function.attributes and GRID in function.attributes:
+        raise InvalidOp(f"a function has {KERNEL} or {GRID}, not both")
     for key in ("arg_attrs", "res_attrs"):
         for attributes in function.attributes.get(key) or []:
             texts = [attributes[name] for name in (ARGUMENT_NAME, STATE) if name in attributes]

@@ -119,6 +119,10 @@ FAULTS = {
         module(f'%y = "tc.iota"() {{shape = [{2**70} : i128]}} : () -> tensor<?xi64>'),
         "needs the attribute shape",
     ),
+    "a kernel that is a grid too": (
+        "func.func private @k() attributes {tc.kernel, tc.grid} { return }",
+        "not both",
+    ),
     "an encoding": (module(argument='tensor<4xf32, "csr">'), "has an encoding"),
     "no kind": (signed(results={"slot": 0}), "needs a kind"),
     "no slot": (signed(results={"kind": "array"}), "has slot"),
