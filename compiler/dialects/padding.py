@@ -10,12 +10,19 @@ from tensorc.dialects.dims import Dim
 MODES = ("edge", "reflect", "symmetric", "wrap")
 
 
+def pad(b: Builder, x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: Operand = 0) -> Value:
+    """`Builder.pad`. Of an empty tensor it is only the fill, which simplification sees through."""
+    padded = b.pad(x, low, high, fill)
+    node = b.producer(padded, "tc.pad") if 0 in b.shape(x) else None
+    return padded if node is None else b.broadcast(node.inputs[1], b.shape(padded))
+
+
 def pad_or_crop(
     b: Builder, x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: Operand = 0
 ) -> Value:
     """Padding in which a negative width removes elements."""
     shape = [sum(sizes) for sizes in zip(low, b.shape(x), high, strict=True)]
-    padded = b.pad(x, _added(low), _added(high), fill)
+    padded = pad(b, x, _added(low), _added(high), fill)
     return b.slice(padded, [dims.maximum(-width, 0) for width in low], shape)
 
 

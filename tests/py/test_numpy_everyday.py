@@ -1,5 +1,8 @@
 """Idioms from everyday NumPy code: masks, filters, generators, and code typed at a prompt."""
 
+import fractions
+import functools
+import operator
 import subprocess
 import sys
 
@@ -208,3 +211,95 @@ def test_einsum_multiplies_the_cheapest_pair_first():
     inputs = integers(11, 12), integers(12, 13), integers(13)
     assert "11x13" not in str(tc.trace(f, *inputs))
     check(f, inputs, compiled=False)
+
+
+def test_a_mask_with_no_axes_adds_an_axis():
+    def f(x, one):
+        is_big = x.sum() > 0
+        known = x[True], x[False], x[np.True_, 1], x[:, True, ...], x[None, ..., True, [0, 2]]
+        traced = x[is_big].sum(), x[is_big].sum(0), len(x[is_big]), one[one > 0].sum()
+        x[True] += 1
+        x[False] = 7
+        x[1, is_big] = 5
+        x[is_big] *= 2
+        np.add.at(x, (True, [0, 0]), 1)
+        return known, traced
+
+    x = abs(floats(2, 3))
+    check(f, (x, np.array(2.0)), (-x, np.array(-2.0)))
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0)])
+def test_the_padding_of_an_empty_array_can_be_updated(shape):
+    def f(x, fill):
+        padded = [np.pad(x, 1, constant_values=value) for value in (0, fill, (1, 2))]
+        for y in padded:
+            y[-1] += 2
+        return padded
+
+    check(f, (np.zeros(shape), 3.0))
+
+
+def test_a_traced_range_has_its_own_ends_and_no_truth_of_its_own():
+    def ends(n, step):
+        ranges = range(n, 0, -1), range(2, n, step), range(n)
+        return [(x.start, x.stop, x.step, len(x)) for x in ranges]
+
+    def in_unrolled_loop():
+        uses = []
+        for n in range(3):
+            uses.append((bool(range(n)), range(n) == range(1), range(n + 1)[-1], np.sum(range(n))))
+        return uses
+
+    check(ends, (5, 2), (0, -1))
+    check(in_unrolled_loop, ())
+    with pytest.raises(tc.CompileError, match="known only at run time"):
+        tc.compile(lambda n: 1 if range(n) else 0, 0)
+
+
+def test_the_conjugate_method_gives_a_real_array_itself():
+    def f(x):
+        x.conj()[0] = 5
+        x.conjugate()[1] = 6
+        np.conj(x)[2] = 7
+        return x[0].conj()
+
+    check(f, (floats(3),))
+
+
+def test_an_array_is_compared_with_an_object_element_by_element():
+    def f(x, n):
+        nothing, names = None, np.array(["a", "b"])
+        known = np.arange(2) == fractions.Fraction(1), names == "a"
+        return x == nothing, nothing != x, x != "a", x[0, 0] == nothing, n == nothing, known
+
+    check(f, (floats(2, 3), 1))
+    for pick in (lambda x: x, lambda x: x[0], lambda x: float(x[0])):
+        with pytest.raises(tc.CompileError, match="cannot be compared with a Fraction"):
+            tc.compile(lambda x: pick(x) == fractions.Fraction(1, 2), floats(3))  # noqa: B023
+
+
+def test_python_numbers_are_weak_in_concatenate_but_not_in_append():
+    def f(x, small, number):
+        joined = np.concatenate([x, 1.0, number], None), np.concatenate([small, 1], None)
+        return joined, np.append(x, number), np.append(small, 1), np.hstack([x, 1.0])
+
+    check(f, (floats(3), np.arange(3, dtype=np.uint8), 0.1))
+
+
+def test_empty_lists_of_positions_and_of_rows():
+    check(lambda x: (np.take(x, []), np.delete(x, [], 0), sum(x[:0])), (floats(2, 3),))
+
+
+def test_the_operator_module_keeps_its_meaning_for_python_values():
+    tables = [floats(3), floats(3, seed=1)]
+
+    def f(x, n):
+        items = functools.reduce(operator.add, [[x], [n, 2]])
+        operator.setitem(items, 2, operator.getitem({"a": x}, "a"))
+        operator.iadd(items, operator.mul([0], 2))
+        operator.setitem(x, 0, operator.neg(n))
+        plain = operator.eq(None, 3), operator.add("a", "b"), operator.lt((1, 2), (1, 3))
+        return items, plain, list(map(operator.getitem, tables, [n, 0])), operator.add(1, 2)
+
+    check(f, (floats(3), 1), (floats(3), 2))

@@ -177,6 +177,13 @@ def test_dropout_in_training_mode_is_refused(module):
         tc.trace(module, random(3, 4))
 
 
+def test_native_dropout_drops_unless_it_is_told_not_to():
+    check(lambda x: torch.native_dropout(x, 0.5, False), random(3, 4))
+    for train in (None, True):
+        with pytest.raises(tc.CompileError, match="training mode"):
+            check(lambda x: torch.native_dropout(x, 0.5, train), random(3, 4))  # noqa: B023
+
+
 def test_control_flow():
     def forward(x):
         chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x.shape[0], (x,))

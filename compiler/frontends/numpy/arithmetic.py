@@ -6,6 +6,7 @@ sizes prove most such checks needless.
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,7 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.shapes import MAX_TERMS
 from tensorc.dialects.types import BOOL, F64, I64
 from tensorc.frontends.numpy import frames, operands, session, ufunc_code
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import fold, implements, invoke
 from tensorc.frontends.numpy.operands import bounds, form, tensor
 from tensorc.frontends.numpy.places import Unavailable
 from tensorc.frontends.numpy.tracers import (
@@ -261,6 +262,20 @@ def _python_binary(name: str, x: Any, y: Any) -> Any:
     return _integer_power(x, y) if name == "pow" else NotImplemented
 
 
+def _equals_object(name: str, ours: Any, thing: Any) -> Any:
+    """`==` or `!=` with what no array holds. After `NotImplemented`, Python compares identities."""
+    if isinstance(ours, Array) and not hasattr(thing, "__array_ufunc__"):
+        if ours.is_known:
+            return fold(_operator(name), (ours, thing), {})
+        if thing is None or isinstance(thing, str | bytes):
+            return operands.result(session.builder().full(ours.form.shape, name == "ne", BOOL))
+    elif not isinstance(thing, numbers.Number):
+        return NotImplemented
+    raise frames.refusal(
+        f"{form(ours)} cannot be compared with a {type(thing).__name__}; use a number or an array"
+    )
+
+
 def _binary(name: str, x: Any, y: Any) -> Any:
     for side, other in ((x, y), (y, x)):
         if isinstance(side, list | tuple | range):
@@ -268,9 +283,10 @@ def _binary(name: str, x: Any, y: Any) -> Any:
             if isinstance(other, Number) or (name == "mul" and isinstance(other, Scalar)):
                 return NotImplemented
         elif operands.form_of(side) is None and not isinstance(side, int | float | complex):
-            if not isinstance(side, np.generic | str):
-                return NotImplemented
-            if isinstance(side, str) and operands.is_traced(other):
+            is_text = isinstance(side, str)
+            if name in ("eq", "ne") and (is_text or not isinstance(side, np.generic)):
+                return _equals_object(name, other, side)
+            if operands.is_traced(other) if is_text else not isinstance(side, np.generic):
                 return NotImplemented
     if operands.is_python(x) and operands.is_python(y):
         return _python_binary(name, x, y)

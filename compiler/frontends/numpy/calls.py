@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import weakref
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from tensorc.frontends.numpy import (
     ufuncs,
 )
 from tensorc.frontends.numpy.places import Contents, variables
-from tensorc.frontends.numpy.tracers import Tracer
+from tensorc.frontends.numpy.tracers import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, Tracer
 from tensorc.frontends.numpy.watching import watching
 
 # Their functions change nothing but the containers and objects passed to them.
@@ -45,6 +46,15 @@ _MUTATORS |= {
     "delattr",
     "setitem",
 }
+
+_OPERATORS = [
+    getattr(operator, f"__{name}__")
+    for name in (
+        *(*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "setitem"),
+        *(f"i{name}" for name in BINARY_OPERATORS),
+    )
+]
+"""Their handlers serve the tracers' methods. Python chooses whose method an operator calls."""
 
 _rewritten: dict[int, CodeType | None] = {}
 
@@ -88,6 +98,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if _is_our_method(function):
         return function(*args, **kwargs)
+    if isinstance(function, BuiltinFunctionType) and function in _OPERATORS:
+        given = (operands.capture(x) if isinstance(x, np.ndarray) else x for x in args)
+        return _call_foreign(function, tuple(given), kwargs)
     if isinstance(function, np.ufunc):
         ufuncs.register_special(function)
     if isinstance(function, np.ufunc) or dispatch.handler_of(function):

@@ -11,7 +11,7 @@ from tensorc.dialects.types import F64, I64, DType
 from tensorc.frontends import containers
 from tensorc.frontends.numpy import dispatch, frames, indexing, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
-from tensorc.frontends.numpy.iterables import Counted
+from tensorc.frontends.numpy.iterables import Range
 from tensorc.frontends.numpy.storage import Constant, is_static, static
 from tensorc.frontends.numpy.tracers import Array, Scalar
 
@@ -36,7 +36,7 @@ def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Any:
     _check_order(order)
-    object = list(object) if isinstance(object, Counted) else object
+    object = list(object) if isinstance(object, Range) else object
     if isinstance(object, Array | np.ndarray):
         found = operands.as_array(object)
         dtype = found.dtype if dtype is None else np.dtype(dtype)
@@ -110,6 +110,12 @@ def _astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
     if isinstance(a, Scalar) or getattr(a, "may_be_scalar", False):
         return Scalar(operands.tensor(a, operands.as_dtype(dtype)))
     return _array(a, dtype, copy=copy)
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate, keeps_order=False)
+def _conjugate_method(a: Any) -> Any:
+    """Unlike `np.conjugate`, it makes no copy of a real array."""
+    return a
 
 
 @implements(np.ndarray.view, folds=False, keeps_order=False)

@@ -22,7 +22,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
         raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
     a = operands.as_array(a).ravel() if axis is None else operands.as_array(a)
     axis = operands.axis_argument(axis or 0, a.ndim)
-    indices = operands.as_array(indices)
+    indices = operands.as_array(operands.index_argument(indices))
     indices = indices.astype(np.intp) if indices.dtype == BOOL else indices
     if mode != "raise" and indices.dtype.kind in "iu":
         wide, size = indices.astype(np.intp), a.shape[axis]

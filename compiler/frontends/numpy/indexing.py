@@ -48,13 +48,37 @@ def _item(item: Any) -> list[Any]:
         return [item]
     if not isinstance(item, Tracer | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
         return [operator.index(item)]
-    item = operands.operand(np.zeros(0, int) if isinstance(item, list) and not item else item)
+    item = operands.index_argument(item)
     form = operands.form(item)
-    if form.dtype.kind not in "iub" or (form.dtype == BOOL and not form.shape):
+    if form.dtype.kind not in "iub":
         raise IndexError(f"an index is an integer, a slice or an array of integers, not {form}")
     if form.dtype == BOOL and operands.is_traced(item):
         item.python_value("indexing with a mask", f"it gives {DATA_DEPENDENT}")
     return [item]
+
+
+def _mask_rank(item: Any) -> int | None:
+    """None unless `item` is a mask."""
+    if not isinstance(item, Tracer | np.ndarray | np.bool_ | bool | list | tuple):
+        return None
+    form = operands.form(operands.index_argument(item))
+    return len(form.shape) if form.dtype == BOOL else None
+
+
+def _with_mask_axes(array: Array, key: Any) -> tuple[Array, Any]:
+    """`x[:, True]` as `x[:, None][:, [True]]`, so that every mask has an axis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    is_single = [not isinstance(x, list | tuple) and _mask_rank(x) == 0 for x in items]
+    if not any(is_single):
+        return array, key
+    spread: list[Any] = []
+    for n, item in enumerate(items):
+        if is_single[n]:
+            spread.append(None)
+            items[n] = operands.as_array(item)[None]
+        elif item is not None:
+            spread += [item] if item is Ellipsis else [slice(None)] * (_mask_rank(item) or 1)
+    return array[tuple(spread)], tuple(items) if isinstance(key, tuple) else items[0]
 
 
 def _items(array: Array, key: Any) -> list[Any]:
@@ -96,6 +120,7 @@ def _span(size: Dim, item: slice) -> tuple[Dim, Dim, int]:
 
 def resolve(array: Array, key: Any) -> Index:
     b = session.builder()
+    array, key = _with_mask_axes(array, key)
     items = _items(array, key)
     spans: list[tuple[Dim, Dim, int]] = []
     kept: list[int] = []
@@ -189,6 +214,7 @@ def assigned(value: Any, shape: Shape, dtype: DType, is_basic: bool = True) -> C
 
 def _isolated(array: Array, key: Any) -> tuple[Array, Any]:
     """`x[mask, 0]` as `x[:, 0][mask]`, where only run time knows the mask."""
+    array, key = _with_mask_axes(array, key)
     items = list(key) if isinstance(key, tuple) else [key]
     masks = [n for n, item in enumerate(items) if operands.is_traced(item) and _is_mask(item)]
     if len(masks) != 1 or not isinstance(key, tuple):
@@ -197,7 +223,7 @@ def _isolated(array: Array, key: Any) -> tuple[Array, Any]:
     is_basic = [item is None or item is Ellipsis or isinstance(item, slice) for item in items]
     picks = [n for n in range(len(items)) if not is_basic[n]]
     others = (operands.form(operands.operand(items[n])) for n in picks if n != place)
-    if not mask.form.shape or any(form.shape or form.dtype == BOOL for form in others):
+    if any(form.shape for form in others):
         return array, key
     rest = [operands.python_int(x) if n in picks and n != place else x for n, x in enumerate(items)]
     view = array[(*rest[:place], *[slice(None)] * mask.ndim, *rest[place + 1 :])]

@@ -59,15 +59,47 @@ def _along(start: Any, step: Any, count: Any, bounds: Bounds) -> Any:
     return position if isinstance(position, int) else Number(position, bounds)
 
 
+class Range:
+    """What the user's code holds for a `range` whose ends or step are traced.
+
+    It has a length and can be looped over. Any other use needs the real range.
+    """
+
+    def __init__(self, start: Any, stop: Any, step: Any = 1) -> None:
+        self.start, self.stop, self.step = start, stop, step
+        self.items = _counted_range(start, stop, step)
+
+    def _real(self) -> range:
+        return range(self.start, self.stop, self.step)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._real())
+
+    def __len__(self) -> int:
+        return len(self._real())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._real()[key]
+
+    def __eq__(self, other: object) -> bool:
+        return self._real() == other
+
+    def __hash__(self) -> int:
+        return hash(self._real())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._real(), dtype)
+
+
 @implements(range, folds=False)
 def _range(*args: Any) -> Any:
     if not 1 <= len(args) <= 3 or not any(map(operands.is_traced, args)):
         return range(*args)
     ends = list(map(operands.python_int, args))
-    return _counted_range(*(ends if len(ends) > 1 else [0, *ends]))
+    return Range(*(ends if len(ends) > 1 else [0, *ends]))
 
 
-def _counted_range(start: Any, stop: Any, step: Any = 1) -> Counted:
+def _counted_range(start: Any, stop: Any, step: Any) -> Counted:
     if isinstance(step, int) and step > 0:
         return Counted(start, stop, step)
     operands.require(step != 0, "the step of range() must not be zero")
@@ -80,6 +112,8 @@ def _counted_range(start: Any, stop: Any, step: Any = 1) -> Counted:
 
 
 def counted(value: Any) -> Counted | None:
+    if isinstance(value, Range):
+        return value.items
     if isinstance(value, range):
         ends = (value.start, value.stop, value.step)
         return _counted_range(*ends) if all(abs(end) <= INT64[1] for end in ends) else None

@@ -223,6 +223,11 @@ def axes_argument(axes: Any, rank: int) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple(tuple(map(operator.index, listed)), rank))
 
 
+def index_argument(indices: Any) -> Any:
+    """`operand`, but an empty list holds integers."""
+    return operand(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
+
+
 def truth(value: Any) -> Any:
     """`bool(value)`, as a Python bool that may be traced."""
     if not is_traced(value):

@@ -90,11 +90,11 @@ def _with_constants(x: Array, widths: list[list[Any]], fills: Any) -> Any:
     lows, highs = ([operands.dim(pair[side]) for pair in widths] for side in (0, 1))
     if not as_array(fills).ndim:
         fill = operands.tensor(as_array(fills), x.dtype)
-        return operands.new_array(b.pad(value, lows, highs, fill))
+        return operands.new_array(padding.pad(b, value, lows, highs, fill))
     for axis, pair in enumerate(_pairs(fills, x.ndim)):
         before, after = (operands.tensor(as_array(fill), x.dtype) for fill in pair)
-        value = b.pad(value, [*none[:axis], lows[axis], *none[axis + 1 :]], none, before)
-        value = b.pad(value, none, [*none[:axis], highs[axis], *none[axis + 1 :]], after)
+        value = padding.pad(b, value, [*none[:axis], lows[axis], *none[axis + 1 :]], none, before)
+        value = padding.pad(b, value, none, [*none[:axis], highs[axis], *none[axis + 1 :]], after)
     return operands.new_array(value)
 
 

@@ -22,7 +22,7 @@ from tensorc.frontends.numpy import (
 )
 from tensorc.frontends.numpy.branches import choose
 from tensorc.frontends.numpy.dispatch import implements, invoke
-from tensorc.frontends.numpy.iterables import Counted
+from tensorc.frontends.numpy.iterables import Range
 from tensorc.frontends.numpy.masking import Masked
 from tensorc.frontends.numpy.operands import is_traced
 from tensorc.frontends.numpy.tracers import INT64, PYTHON_TYPES, Array, Number, Scalar, Tracer
@@ -69,8 +69,8 @@ def _tolist(a: Any) -> Any:
 
 @_unfolded(len)
 def _len(x: Any) -> Any:
-    if isinstance(x, Counted):
-        return x.length()
+    if isinstance(x, Range):
+        return x.items.length()
     return x.shape[0] if isinstance(x, Array) and x.ndim else len(x)
 
 
@@ -82,7 +82,7 @@ def _real_type(x: Any) -> type:
         return np.ndarray if x.form.kind == "array" else x.form.dtype.type
     if isinstance(x, Masked):
         return np.ndarray
-    return range if isinstance(x, Counted) else type(x)
+    return range if isinstance(x, Range) else type(x)
 
 
 _unfolded(type)(lambda *args: _real_type(args[0]) if len(args) == 1 else type(*args))
@@ -90,7 +90,7 @@ _unfolded(type)(lambda *args: _real_type(args[0]) if len(args) == 1 else type(*a
 
 @_unfolded(isinstance)
 def _isinstance(x: Any, classes: Any) -> bool:
-    is_ours = isinstance(x, Tracer | Counted | Masked)
+    is_ours = isinstance(x, Tracer | Range | Masked)
     return issubclass(_real_type(x), classes) if is_ours else isinstance(x, classes)
 
 
@@ -190,7 +190,8 @@ _unfolded(all)(functools.partial(_quantifier, False))
 
 @_unfolded(sum)
 def _sum(iterable: Any, start: Any = 0) -> Any:
-    if isinstance(iterable, Array) and is_traced(iterable) and iterable.ndim:
+    has_rows = isinstance(iterable, Array) and iterable.form.shape[:1] not in ((), (0,))
+    if has_rows and is_traced(iterable):
         dtype = operands.result_type([iterable.form, operands.form(operands.operand(start))])
         return start + iterable.sum(0, dtype)
     return sum(iterable, start)

@@ -92,7 +92,7 @@ def _position(obj: Any, size: Any, end: Any) -> Any:
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr = as_array(arr).ravel() if axis is None else as_array(arr)
     axis = axis_argument(axis or 0, arr.ndim)
-    size = arr.shape[axis]
+    size, obj = arr.shape[axis], obj if isinstance(obj, slice) else operands.index_argument(obj)
     if isinstance(obj, slice) or as_array(obj).ndim:
         gone = obj if isinstance(obj, slice) else as_array(obj).python_value("np.delete of several")
         return arr[at_axis(axis, np.delete(np.arange(operator.index(size)), gone))]

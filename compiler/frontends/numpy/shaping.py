@@ -250,12 +250,14 @@ viewing(np.hsplit)(
 
 @implements(np.concatenate)
 def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    parts = list(map(as_array, arrays))
-    if not parts:
+    given = list(map(operands.operand, arrays))
+    if not given:
         raise ValueError("need at least one array to concatenate")
+    natural = operands.result_type(map(operands.form, given))
+    parts = [invoke(np.array, x, natural) if operands.is_python(x) else as_array(x) for x in given]
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
-    dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else np.dtype(dtype)
+    dtype = natural if dtype is None else np.dtype(dtype)
     for part in parts:
         if not np.can_cast(part.dtype, dtype, "same_kind"):
             raise TypeError(f"cannot cast {part.dtype} to {dtype} by the rule 'same_kind'")
@@ -286,7 +288,7 @@ def _column_stack(tup: Any) -> Any:
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return _concatenate([arr, values], axis)
+    return _concatenate([as_array(arr), as_array(values)], axis)
 
 
 @implements(np.tile)

@@ -61,7 +61,7 @@ _MAKE_STATIC = "name the input in static=, or compute with arrays instead"
 
 # These methods take the arguments of the NumPy function of the same name.
 _LIKE_FUNCTIONS = {
-    *("all", "any", "argmax", "argmin", "clip", "conj", "conjugate", "cumprod", "cumsum"),
+    *("all", "any", "argmax", "argmin", "clip", "cumprod", "cumsum"),
     *("diagonal", "dot", "max", "mean", "min", "prod", "ravel", "repeat", "round", "squeeze"),
     *("std", "sum", "swapaxes", "take", "trace", "var"),
 }

@@ -86,7 +86,8 @@ def refuse_modes(nodes: Sequence[Node]) -> None:
         if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
             continue
         name, given = calls.op_name(node.target), calls.named_arguments(node)
-        trains = given.get("train") or given.get("training")
+        # To `native_dropout`, None means True.
+        trains = given.get("train", False) in (True, None) or given.get("training")
         drops = given.get("dropout_p") or (trains and (given.get("p") or given.get("dropout")))
         if drops:
             reason = f"{name} is in training mode; call .eval() on the module first"
