@@ -8,7 +8,7 @@ from tensorc.explorer.highlighting import highlight
 from tensorc.explorer.history import text_of
 from tensorc.explorer.page import Json, Page
 from tensorc.explorer.sources import Sources
-from tensorc.passes.evolution.driver import _describe_loop
+from tensorc.passes.evolution import describe_loop
 
 
 def find_loops(page: Page, sources: Sources, module: ir.Module) -> list[Json]:
@@ -19,7 +19,7 @@ def find_loops(page: Page, sources: Sources, module: ir.Module) -> list[Json]:
             if op.name not in ("scf.for", "scf.while"):
                 continue
             where = describe_location(op.location)
-            evolution = _describe_loop(op) if op.name == "scf.for" else []
+            evolution = describe_loop(op) if op.name == "scf.for" else []
             key = where, *evolution
             if key not in found:
                 found[key] = {

@@ -7,10 +7,11 @@ float policy are in docs/tensor-evolution.md.
 from mlir import ir
 
 from tensorc.dialects import model
-from tensorc.passes.evolution.driver import Evolution, describe, keep_loops
+from tensorc.passes.evolution.driver import Evolution, keep_loops
+from tensorc.passes.evolution.listing import describe, describe_loop
 from tensorc.passes.evolution.rerolling import reroll_function
 
-__all__ = ["describe", "evolve", "keep_loops", "reroll"]
+__all__ = ["describe", "describe_loop", "evolve", "keep_loops", "reroll"]
 
 
 def evolve(module: ir.Module, strict: bool) -> None:

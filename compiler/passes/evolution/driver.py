@@ -19,36 +19,13 @@ from tensorc.passes.evolution import (
 )
 from tensorc.passes.evolution.analysis import Analysis
 from tensorc.passes.evolution.folding import Guard
-from tensorc.passes.evolution.notation import show, show_dim
+from tensorc.passes.evolution.notation import show
 from tensorc.passes.evolution.reader import Reader, decline_foreign_calls
 from tensorc.passes.evolution.terms import Declined, Term
 
 _WAITING = "tc.waiting"
 _EVOLVED = "tc.evolved"
 """A loop attribute: a second run of the pass leaves this loop alone."""
-
-
-def describe(module: ir.Module) -> str:
-    """The evolution of every carry of every `scf.for`, a line for each."""
-    lines = []
-    for function in model.entry_points(module):
-        lines.append(f"@{traversal.symbol_name(function)}")
-        for op in traversal.walk(function):
-            if op.name == "scf.for":
-                lines += _describe_loop(op)
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _describe_loop(op: ir.Operation) -> list[str]:
-    try:
-        analysis = Analysis(op, Reader(op, Builder()), strict=False)
-    except Declined as problem:
-        return [f"unknown: {problem}"]
-    lines = [
-        show({f"carry{n}": x.sequence}) if x.sequence else f"carry{n} = unknown: {x.problem}"
-        for n, x in enumerate(analysis.outcomes.values())
-    ]
-    return [*lines, f"trips = {show_dim(analysis.loop.trips)}"]
 
 
 def keep_loops(module: ir.Module) -> None:
