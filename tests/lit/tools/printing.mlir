@@ -17,8 +17,8 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // GENERIC: "func.func"()
 
-// HELP: --tc-cse
 // HELP: --tensor-evolution
+// HELP: --tc-cse
 
 // UPSTREAM: --canonicalize
 // UPSTREAM: --max-iterations
