@@ -66,10 +66,8 @@ class _Match:
 
     def _take(self, x: Value, *names: str) -> Node | None:
         """The op that gives `x`, behind any reshapes that keep its rows."""
-        b, passed = self._b, []
-        while (view := b.producer(x, "tc.reshape")) and b.shape(view.inputs[0])[-1:] == b.shape(x)[
-            -1:
-        ]:
+        b, passed, row = self._b, [], self._b.shape(x)[-1:]
+        while (view := b.producer(x, "tc.reshape")) and b.shape(view.inputs[0])[-1:] == row:
             passed.append(view.op)
             x = view.inputs[0]
         node = b.producer(x, *names)

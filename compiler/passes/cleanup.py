@@ -1,4 +1,8 @@
-"""Dead-code and common-subexpression elimination. Upstream's skip tc ops, which have no traits."""
+"""Dead-code and common-subexpression elimination. Upstream's skip tc ops, which have no traits.
+
+Before:  %a = tc.exp %x;  %b = tc.exp %x;  %c = tc.neg %a;  return tc.add %a, %b
+After:   %a = tc.exp %x;  return tc.add %a, %a
+"""
 
 from collections import ChainMap
 from typing import Any
@@ -6,6 +10,7 @@ from typing import Any
 from mlir import ir
 
 from tensorc.dialects import traversal
+from tensorc.dialects.builder import Builder
 from tensorc.dialects.ops import OPS
 
 _PURE_DIALECTS = ("arith.", "math.", "tensor.", "linalg.")
@@ -129,3 +134,10 @@ def _number_values(block: ir.Block, seen: ChainMap[Any, ir.Operation]) -> None:
                 for old, new in zip(op.results, earlier.results, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
+
+
+def drop_unused(b: Builder, block: ir.Block) -> None:
+    """Of one block alone, and through `b`, which then forgets them."""
+    for op in reversed(traversal.operations(block)[:-1]):
+        if is_pure(op) and not any(map(traversal.is_used, op.results)):
+            b.erase(op)

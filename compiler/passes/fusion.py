@@ -19,6 +19,9 @@ from tensorc.dialects.shapes import IS_SIZE, KERNEL
 from tensorc.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorc.passes.grouping import Group, find_groups
 
+_START = object()
+"""In place of an axis, in the origin of a symbol that stands for where a region starts."""
+
 
 def fuse(module: ir.Module) -> None:
     by_text: dict[str, str] = {}
@@ -161,9 +164,6 @@ class _Outline:
         heavy = (Kind.CONTRACTION, Kind.REDUCTION)
         ops = [op for op, node in self._nodes.items() if node.record.kind in heavy]
         return (ops or [self._root])[0].location
-
-
-_START = object()
 
 
 def _is_number(value: Value) -> bool:

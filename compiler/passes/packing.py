@@ -22,6 +22,9 @@ from tensorc.dialects.types import DType, is_float
 from tensorc.passes.cleanup import eliminate_dead_code
 from tensorc.passes.weights import Recipes, stored_source
 
+_PACKED = "tc.packed"
+"""An attribute of a weight: a second run of the pass leaves it alone."""
+
 
 @dataclass(frozen=True)
 class _Layout:
@@ -100,9 +103,6 @@ def _column_operand(b: Builder, node: Node) -> tuple[int, list[int], int]:
 def _is_depthwise(filters: Shape) -> bool:
     """Its vectors run across the groups, so its filters are best as the op has them."""
     return filters[-2] != 1 and filters[-1] in (1, 2, 3)
-
-
-_PACKED = "tc.packed"
 
 
 def _pack(b: Builder, recipes: Recipes, operand: Value, layout: _Layout) -> Value:

@@ -11,7 +11,7 @@ from tensorc.dialects.builder import Builder
 from tensorc.dialects.nodes import Node
 
 Rule: TypeAlias = Callable[[Builder, Node], ir.Value | None]
-"""Returns the value that replaces the op's result, or None, before building anything."""
+"""Returns the value that replaces the op's result, or None. What it built in vain is dead."""
 
 
 class Rules:

@@ -38,8 +38,8 @@ def split_depth(function: ir.Operation) -> None:
         if not (is_wide and is_small and is_matrix) or not known.isdisjoint(node.inputs):
             return None
         depth = b.shape(node.inputs[0])[left.index(folded[0])]
-        is_leftover = dims.is_nonnegative(MIN_DEPTH - 1 - depth)
-        return None if is_leftover else _in_pieces(b, node, folded[0], depth)
+        is_short = dims.is_nonnegative(MIN_DEPTH - 1 - depth)
+        return None if is_short else _in_pieces(b, node, folded[0], depth)
 
     rules.apply(function)
     eliminate_dead_code(function)

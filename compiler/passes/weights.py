@@ -14,6 +14,7 @@ from mlir import ir
 
 from tensorc.dialects import model, traversal
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.dims import Dim
 from tensorc.dialects.nodes import Node
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Kind
@@ -67,6 +68,10 @@ def known_values(function: ir.Operation) -> set[Value]:
             if record.kind is Kind.VIEW or work <= max(FOLDING_CAP, sources):
                 stored[op.result] = min(sources, size)
     return set(stored)
+
+
+def is_within_cap(size: Dim) -> bool:
+    return isinstance(size, int) and size <= FOLDING_CAP
 
 
 def stored_source(b: Builder, value: Value) -> Node | None:

@@ -48,6 +48,7 @@ _OF_PRODUCTS = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 _DIRECT = "tc.direct"
+"""An attribute of the convolution in the `else` branch, which a second run leaves alone."""
 
 
 def use_winograd(module: ir.Module) -> None:

@@ -1,5 +1,8 @@
 """Tensor evolution: replaces loops that are recurrences by their closed forms.
 
+Before:  %x = scf.for %i = 0 to %n iter_args(%s = %a) { yield tc.add %s, %b }
+After:   %x = tc.add %a, (tc.mul %b, max(%n, 0))
+
 `terms` is the algebra, `analysis` solves a loop in it, and `driver` rewrites. The rules and the
 float policy are in docs/tensor-evolution.md.
 """

@@ -10,12 +10,12 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.interpreter import Interpreter, evaluate
 from tensorc.dialects.model import INLINE_LIMIT
 from tensorc.dialects.records import Kind
-from tensorc.dialects.types import Array, TensorType
+from tensorc.dialects.types import Array
 from tensorc.passes.evolution import terms
 from tensorc.passes.evolution.emitter import Emitter
 from tensorc.passes.evolution.folding import Guard, Plan
 from tensorc.passes.evolution.terms import Declined, Term
-from tensorc.passes.weights import FOLDING_CAP
+from tensorc.passes.weights import is_within_cap
 
 MAX_DEPTH = 50
 """How many ops deep a constant may be computed."""
@@ -35,7 +35,7 @@ def as_constants(b: Builder, plan: Plan) -> Plan:
         if (
             depth > MAX_DEPTH
             or len(node.inputs) < len(node.op.operands)
-            or not _fits(b.type(value))
+            or not is_within_cap(b.type(value).size)
         ):
             raise Declined("the loop is not constant")
         array: Array = evaluate(node, [array_of(x, depth + 1) for x in node.inputs])
@@ -43,7 +43,7 @@ def as_constants(b: Builder, plan: Plan) -> Plan:
 
     def inline(term: Term) -> Term | None:
         is_slow = term.name == "iterate" and term.shape[1] not in range(INLINE_LIMIT + 1)
-        if term.free or is_slow or term.name == "tc.weight" or not _fits(term.type):
+        if term.free or is_slow or term.name == "tc.weight" or not is_within_cap(term.type.size):
             raise Declined("the loop is not constant")
         return _constant(array_of(term["variable"].value)) if term.name == "given" else None
 
@@ -56,10 +56,6 @@ def as_constants(b: Builder, plan: Plan) -> Plan:
         for (position, term), array in zip(plan.results.items(), arrays, strict=False)
     }
     return dataclasses.replace(plan, results=results, checks=[], guard=Guard(0, [], False))
-
-
-def _fits(type: TensorType) -> bool:
-    return isinstance(type.size, int) and type.size <= FOLDING_CAP
 
 
 def _constant(array: Array) -> Term:

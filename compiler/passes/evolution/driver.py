@@ -94,12 +94,12 @@ class Evolution:
         verdict = self._fold(b, op, plan, None, precomputing.deriver(b, self._module))
         return f"{verdict}; its closed form is computed at compile time"
 
-    def _reduce(
+    def _reduce_strength(
         self,
         b: Builder,
         op: ir.Operation,
         analysis: Analysis,
-        plan: partial.Reduction,
+        plan: partial.StrengthReduction,
         notes: list[str],
     ) -> ir.Operation:
         names = ", ".join(sorted({inner.name for inner in plan.chains}))
@@ -118,7 +118,7 @@ class Evolution:
         for planner in (partial.plan_reduction, tables.plan_tables):
             reduction = _problem(op, analysis) and planner(op, reader, analysis, self._weigh_costs)
             if reduction and not (self._strict and reduction.has_floats):
-                op = self._reduce(b, op, analysis, reduction, notes)
+                op = self._reduce_strength(b, op, analysis, reduction, notes)
                 b, reader, analysis = self._analyse(op)
         problem = _problem(op, analysis)
         try:

@@ -1,6 +1,6 @@
-"""Which ops are linear, and in which operands."""
+"""Which ops are linear, and in which operands; and which move by steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tensorc.dialects import types
 from tensorc.dialects.types import BOOL
@@ -73,3 +73,8 @@ def is_stepwise(term: Term) -> bool:
     if term.name == "tc.cast":
         return not term.is_float
     return term.name.removeprefix("tc.") in _STEPWISE
+
+
+def is_smooth(work: Iterable[Term]) -> bool:
+    """A comparison, or work that the analysis cannot see, could magnify a rounding difference."""
+    return not any(term.name == "unknown" or is_stepwise(term) for term in work)

@@ -59,7 +59,7 @@ def _trip(loop: Loop) -> dims.Dim:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class StrengthReduction:
     chains: dict[ir.Operation, list[Term]]
     """The coefficients of each costly op's result."""
     peaks: list[Term]
@@ -74,11 +74,10 @@ class Reduction:
 
 def plan_reduction(
     op: ir.Operation, reader: Reader, analysis: Analysis, weigh_costs: bool
-) -> Reduction | None:
+) -> StrengthReduction | None:
     body, loop = analysis.body, analysis.loop
     one_trip = terms.walk(*body.nexts, *body.checks)
-    # Work that the analysis cannot see, or a comparison, could magnify a rounding difference.
-    is_smooth = not any(x.name == "unknown" or linearity.is_stepwise(x) for x in one_trip)
+    is_smooth = linearity.is_smooth(one_trip)
     if analysis.obstacle:
         return None
     chains, peaks, costly = {}, [], set()
@@ -98,11 +97,13 @@ def plan_reduction(
     saved = [term for term in one_trip if term in costly or not term.args]
     weigh = costs.break_even if weigh_costs else None
     with contextlib.suppress(Declined):
-        return Reduction(chains, peaks, find_guard(analysis, roots, saved, weigh))
+        return StrengthReduction(chains, peaks, find_guard(analysis, roots, saved, weigh))
     return None
 
 
-def reduce_strength(b: Builder, op: ir.Operation, loop: Loop, plan: Reduction) -> ir.Operation:
+def reduce_strength(
+    b: Builder, op: ir.Operation, loop: Loop, plan: StrengthReduction
+) -> ir.Operation:
     """Returns the new loop."""
     coefficients = [x for chain in plan.chains.values() for x in chain]
     ops = traversal.operations(traversal.body(op))
@@ -129,15 +130,9 @@ def reduce_strength(b: Builder, op: ir.Operation, loop: Loop, plan: Reduction) -
                     value = stacking.polynomial(parts, terms.index(trip))
                 replace(b, copies[inner].result, Emitter(b, [value]).value(value))
             b.erase(copies[inner])
-        drop_unused(b, block)
+        cleanup.drop_unused(b, block)
         return list(made[0].results)
 
     attempted = [x.type for x in coefficients] if plan.guard.has_verdicts else None
     guards.replace_loop(b, op, plan.guard.sizes, attempt, attempted, finish)
     return made[0]
-
-
-def drop_unused(b: Builder, block: ir.Block) -> None:
-    for op in reversed(traversal.operations(block)[:-1]):
-        if cleanup.is_pure(op) and not any(map(traversal.is_used, op.results)):
-            b.erase(op)

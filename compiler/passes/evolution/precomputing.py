@@ -38,7 +38,7 @@ def run_short_loop(b: Builder, module: ir.Module, op: ir.Operation, trips: int) 
         return False
     used = [x for inner in inside for x in (*inner.operands, *inner.results)]
     sizes = [b.type(x).size for x in used if types.is_tensor(x.type)]
-    if not all(isinstance(size, int) and size <= weights.FOLDING_CAP for size in sizes):
+    if not all(map(weights.is_within_cap, sizes)):
         return False
     if trips * len(inside) > MAX_OPS or dims.is_nonnegative(trips * sum(sizes) - MAX_ELEMENTS):
         return False
@@ -53,7 +53,7 @@ def run_short_loop(b: Builder, module: ir.Module, op: ir.Operation, trips: int) 
 def fits(plan: Plan) -> bool:
     """Whether the closed forms of a loop that `reads_only_weights` are within the folding cap."""
     sizes = [term.type.size for term in terms.walk(*plan.results.values(), *plan.checks)]
-    is_small = all(isinstance(size, int) and size <= weights.FOLDING_CAP for size in sizes)
+    is_small = all(map(weights.is_within_cap, sizes))
     return is_small and not plan.keeps_loop and not plan.guard.sizes
 
 

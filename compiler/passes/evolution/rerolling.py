@@ -5,8 +5,8 @@ After:   %500 = scf.for %i = 0 to 499 iter_args(%x = %1) { yield tc.add %x, %a }
 
 Two trips match if each operand is the same value, the value one period later, or a constant
 scalar. Slices and updates may move by equal steps. A value that is stacked from every trip is
-written into a row of one tensor. No result changes. It expects simplified IR,
-where the trips share their invariants.
+written into a row of one tensor. No result changes. It expects simplified IR, where the trips share
+their invariants.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,8 +22,8 @@ from tensorc.dialects.dims import Dim
 from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Kind
 from tensorc.dialects.types import Array
+from tensorc.passes.cleanup import drop_unused
 from tensorc.passes.evolution import outputs
-from tensorc.passes.evolution.partial import drop_unused
 
 MIN_TRIPS = 16
 """Fewer steps are left unrolled, where they can share a kernel."""

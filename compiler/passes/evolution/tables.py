@@ -16,7 +16,7 @@ from tensorc.dialects.ops import OPS
 from tensorc.passes.evolution import costs, linearity, terms
 from tensorc.passes.evolution.analysis import Analysis, rounds_otherwise
 from tensorc.passes.evolution.folding import find_guard
-from tensorc.passes.evolution.partial import Reduction
+from tensorc.passes.evolution.partial import StrengthReduction
 from tensorc.passes.evolution.reader import Reader
 from tensorc.passes.evolution.stacking import Stacker
 from tensorc.passes.evolution.terms import Declined, Term
@@ -24,7 +24,7 @@ from tensorc.passes.evolution.terms import Declined, Term
 
 def plan_tables(
     op: ir.Operation, reader: Reader, analysis: Analysis, weigh_costs: bool
-) -> Reduction | None:
+) -> StrengthReduction | None:
     if analysis.obstacle:
         return None
     conditions = list(analysis.conditions.values)
@@ -38,7 +38,9 @@ def plan_tables(
         if tables:
             weigh = functools.partial(costs.table_break_even, rest) if weigh_costs else None
             guard = find_guard(analysis, list(tables.values()), saved, weigh, always_weigh=True)
-            return Reduction({inner: [x] for inner, x in tables.items()}, [], guard, is_table=True)
+            return StrengthReduction(
+                {inner: [x] for inner, x in tables.items()}, [], guard, is_table=True
+            )
     analysis.conditions.values[:] = conditions
     return None
 
@@ -47,7 +49,7 @@ def _stacks(op: ir.Operation, reader: Reader, analysis: Analysis) -> dict[ir.Ope
     body, loop = analysis.body, analysis.loop
     stacker = Stacker(loop, loop.trips, analysis.conditions)
     one_trip = terms.walk(*body.nexts, *body.checks)
-    is_smooth = not any(x.name == "unknown" or linearity.is_stepwise(x) for x in one_trip)
+    is_smooth = linearity.is_smooth(one_trip)
     # What only solved carries read will leave the loop with them.
     outcomes = zip(body.nexts, analysis.outcomes.values(), strict=True)
     staying = set(terms.walk(*(next for next, outcome in outcomes if outcome.problem)))

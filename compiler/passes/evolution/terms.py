@@ -3,6 +3,8 @@
     Term = given(value)                  an IR value from outside the loop
          | carry | unknown               a carry not solved yet; a value that cannot be analysed
          | tc.<op>(Term...)              rounded as the source rounds it, or `exact`, over the reals
+         | trip                          the number of trips made so far
+         | checked(value, witness)       `value`, which holds only if `witness` is finite
          | binomial(count) | power(count, coefficients) | iterate(count, matrix, offset, start)
          | trajectory(tables...)         a state of a linear system, stacked over the trips
          | Sequence
@@ -11,6 +13,7 @@
          | rec(c0, *, c1, ...)           the product of c[j] ** C(k, j)
          | fold(start, step)             start, combined with step at every earlier trip
          | delay(start, value)           start at trip 0, then value at the trip before
+         | fill(start, content)          start, with a window written at every earlier trip
          | linear(value)                 one state of a linear system; `value` is its closed form
 
 Terms are interned, so equal terms are one object, and they form an acyclic graph. Floats are never

@@ -1,8 +1,11 @@
 """The passes over users' kernels.
 
+Before:  scf.for ... iter_args(%offsets) { tc.load %array, %offsets, %mask;  yield %offsets + 256 }
+After:   scf.for ... { tc.load_window %array };  scf.for ... { tc.assert;  tc.load_window %array }
+
 `carries` gives offsets that advance in a loop their closed form, `affine` reads offsets and masks
 as polynomials, `windows` rewrites and checks each access, and `unmasking` takes masks and checks
-out of the main part of a loop.
+out of the main part of a loop. `operands` is a later pass of its own.
 """
 
 from mlir import ir

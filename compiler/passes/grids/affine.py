@@ -56,7 +56,7 @@ class Order:
         return self.right - self.left - self.least + worst
 
 
-Term: TypeAlias = Order | ir.Value
+Clause: TypeAlias = Order | ir.Value
 
 
 class Access:
@@ -68,11 +68,11 @@ class Access:
         self.shape: tuple[int, ...] = tuple(offsets.type.shape)
         self._axes = [Symbol("axis", 0, size - 1) for size in self.shape]
         self._element = functools.cache(self._element_at)
-        self._terms = functools.cache(self._terms_at)
+        self._clauses = functools.cache(self._clauses_at)
         index = tuple(x.expr if x.upper else 0 for x in self._axes)
         is_empty = 0 in self.shape
         self.offsets = None if is_empty else self._affine(self._element(offsets, index, 0))
-        found = None if is_empty else self._terms(mask, index, 0)
+        found = None if is_empty else self._clauses(mask, index, 0)
         self.mask = None if found is None else [x for x in found if not self._always_holds(x)]
 
     @property
@@ -82,8 +82,8 @@ class Access:
         is_known = self.offsets is not None and self.mask is not None
         return is_known and all(sum(map(bool, order.slopes)) <= 1 for order in orders)
 
-    def _always_holds(self, term: Term) -> bool:
-        return isinstance(term, Order) and dims.is_nonnegative(term.margin(self.shape))
+    def _always_holds(self, clause: Clause) -> bool:
+        return isinstance(clause, Order) and dims.is_nonnegative(clause.margin(self.shape))
 
     def _affine(self, dim: Dim | None) -> Affine | None:
         strides = []
@@ -140,19 +140,19 @@ class Access:
         x, count = known
         return x * (1 << count) if isinstance(count, int) and 0 <= count < 62 else None
 
-    def _terms_at(self, value: ir.Value, index: Shape, depth: int) -> list[Term] | None:
+    def _clauses_at(self, value: ir.Value, index: Shape, depth: int) -> list[Clause] | None:
         """Of a bool tensor."""
         node = self._shapes.producer(value)
         found = None if node is None or depth == MAX_DEPTH else self._read_mask(node, index, depth)
         return [value] if found is None and not index else found
 
-    def _read_mask(self, node: Node, index: Shape, depth: int) -> list[Term] | None:
+    def _read_mask(self, node: Node, index: Shape, depth: int) -> list[Clause] | None:
         if node.name == "tc.constant":
             return self._of_constant(node["value"], index)
         if (inner := self._through_view(node, index)) is not None:
-            return self._terms(node.inputs[0], inner, depth + 1)
+            return self._clauses(node.inputs[0], inner, depth + 1)
         if node.name in ("tc.and", "tc.mul", "tc.min"):
-            left, right = (self._terms(x, index, depth + 1) for x in node.inputs)
+            left, right = (self._clauses(x, index, depth + 1) for x in node.inputs)
             return None if left is None or right is None else list(dict.fromkeys(left + right))
         negated = self._shapes.producer(node.inputs[0]) if node.name == "tc.not" else None
         test = negated or node
@@ -172,7 +172,7 @@ class Access:
             return None
         return Order(left.base, right.base, least, tuple(slopes))
 
-    def _of_constant(self, mask: Array, index: Shape) -> list[Term] | None:
+    def _of_constant(self, mask: Array, index: Shape) -> list[Clause] | None:
         if not mask.any():
             return [Order(0, 0, 1, (0,) * len(self.shape))]
         spans = [(int(x.min()), int(x.max()) + 1) for x in (mask.nonzero() if index else ())]

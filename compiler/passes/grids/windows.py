@@ -16,7 +16,7 @@ from tensorc.dialects.builder import Builder, Value
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num
 from tensorc.dialects.types import BOOL
-from tensorc.passes.grids.affine import Access, Affine, Order
+from tensorc.passes.grids.affine import Access, Affine, Clause, Order
 from tensorc.passes.grids.carries import Remark
 
 FAR = 2**61
@@ -71,17 +71,15 @@ def _index(number: int) -> Num:
     return num.constant(number, ir.IndexType.get())
 
 
-def _box(
-    b: Builder, shape: Sequence[int], mask: Sequence[Order | Value]
-) -> tuple[list[Num], list[Num]]:
+def _box(b: Builder, shape: Sequence[int], mask: Sequence[Clause]) -> tuple[list[Num], list[Num]]:
     """Along each axis, the first element that the mask keeps, and the first that it then drops."""
     low, high = [_index(0) for _ in shape], list(map(_index, shape))
-    for term in mask:
-        if not isinstance(term, Order):
-            high[0] = Num(b.to_scalar(term)).select(high[0], low[0])
+    for clause in mask:
+        if not isinstance(clause, Order):
+            high[0] = Num(b.to_scalar(clause)).select(high[0], low[0])
             continue
-        axis, slope = next(((n, x) for n, x in enumerate(term.slopes) if x), (0, 0))
-        gap = _difference(b, term, abs(slope) * shape[axis] + 1) - term.least
+        axis, slope = next(((n, x) for n, x in enumerate(clause.slopes) if x), (0, 0))
+        gap = _difference(b, clause, abs(slope) * shape[axis] + 1) - clause.least
         if slope < 0:
             high[axis] = clamped(gap.apply("arith.floordivsi", -slope) + 1, low[axis], high[axis])
         elif slope > 0:
