@@ -20,6 +20,7 @@ from tensorc.dialects.num import integer
 from tensorc.emulator import instructions
 from tensorc.emulator.instructions import Model, NotModelledError, integer_constant
 from tensorc.lowering.emitting import addressable_function, function_type, linkage, pointer_type
+from tensorc.lowering.gpu.frame import GLOBAL_SPACE, SHARED_SPACE
 from tensorc.lowering.grids.reader import PORTABLE
 from tensorc.lowering.grids.transfers import UNORDERED
 from tensorc.lowering.targets import GpuTarget
@@ -29,8 +30,7 @@ _ORIGIN_SHIFT, _MARKED_PARAMETERS = 56, 127
 _SHARED_WINDOW = 0x1000080
 _OPERAND_BYTES, _RESULT_BYTES = 128, 64
 
-_GLOBAL, _SHARED = 1, 3
-_SPACES = {_GLOBAL: "global", _SHARED: "shared"}
+_SPACES = {GLOBAL_SPACE: "global", SHARED_SPACE: "shared"}
 _ATOMICS = ("llvm.atomicrmw", "llvm.cmpxchg")
 _DIVISIONS = ("llvm.sdiv", "llvm.srem", "llvm.udiv", "llvm.urem")
 _INTRINSICS = ("llvm.intr.", "llvm.call_intrinsic")
@@ -70,7 +70,7 @@ def translate(device_module: ir.Operation, target: GpuTarget) -> tuple[str, list
 
 def _is_dynamic_shared(op: ir.Operation) -> bool:
     is_unsized = str(op.attributes["global_type"].value).startswith("!llvm.array<0 x")
-    return is_unsized and op.attributes["addr_space"].value == _SHARED
+    return is_unsized and op.attributes["addr_space"].value == SHARED_SPACE
 
 
 def _describe(function: ir.Operation) -> Kernel:
@@ -221,7 +221,7 @@ class _Translator:
 
 
 def _shared_window(op: ir.Operation) -> ir.Value:
-    if op.result.type.address_space != _SHARED:
+    if op.result.type.address_space != SHARED_SPACE:
         raise NotModelledError(op, "but of shared memory")
     return llvm.inttoptr(op.result.type, _constant(_SHARED_WINDOW, integer(64)))
 

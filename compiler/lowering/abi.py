@@ -1,7 +1,8 @@
 """The calling convention of `support/abi.h`, for generated code."""
 
+import contextlib
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
 
@@ -69,3 +70,19 @@ def call_address(
     }
     call = ir.Operation.create("llvm.call", list(results), operands, attributes)
     return call.result if results else None
+
+
+@contextlib.contextmanager
+def recorded(context: Pointer, amounts: Callable[[], Sequence[Num]]) -> Iterator[None]:
+    """A profiled call times what is emitted inside. `amounts` gives its site, flops and bytes."""
+
+    def begin() -> None:
+        call_device(context, Device.BEGIN_KERNEL, *amounts())
+
+    def end() -> None:
+        call_device(context, Device.END_KERNEL)
+
+    is_recording = context.word(Field.RECORDER).load(emitting.word_type()).differs(0)
+    emitting.if_then(is_recording, [], begin)
+    yield
+    emitting.if_then(is_recording, [], end)

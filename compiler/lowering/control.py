@@ -90,6 +90,11 @@ class ControlFlow(abc.ABC):
     def _index(self, dim: Dim) -> Num:
         return num.evaluate(dim, word_type(), self._symbol_value)
 
+    def _dynamic_sizes(self, tensor: ir.Value) -> Iterator[Num]:
+        """What a callee gets after the tensor's pointer."""
+        sizes = zip(types.static_sizes(tensor.type), self._shapes.shape(tensor), strict=True)
+        return (self._index(size) for static, size in sizes if static is None)
+
     def _declare_variables(self) -> None:
         """For the scalars that loops and branches pass on."""
         for op in traversal.walk(self._source):

@@ -48,6 +48,14 @@ class Pointer:
         )
 
     @staticmethod
+    def to_words(values: Sequence[Num]) -> Pointer:
+        """Like `on_stack`, and holding `values`, each at the start of a word."""
+        memory = Pointer.on_stack(8 * len(values))
+        for position, value in enumerate(values):
+            memory.word(position).store(value)
+        return memory
+
+    @staticmethod
     def variable(type: ir.Type) -> Pointer:
         """Like `on_stack`, for one value. `mem2reg` can keep it in a register."""
         attributes = {"elem_type": ir.TypeAttr.get(type)}
@@ -166,6 +174,23 @@ def for_range(
     with ir.InsertionPoint(block):
         counter, *arguments = map(Num, block.arguments)
         ir.Operation.create("scf.yield", [], [value.value for value in body(counter, arguments)])
+    return list(map(Num, op.results))
+
+
+def while_loop(
+    initial: Sequence[Num],
+    goes_on: Callable[[list[Num]], Num],
+    body: Callable[[list[Num]], Sequence[Num]],
+) -> list[Num]:
+    carried = [value.value.type for value in initial]
+    op = ir.Operation.create("scf.while", carried, [value.value for value in initial], regions=2)
+    test, step = (region.blocks.append(*carried) for region in op.regions)
+    with ir.InsertionPoint(test):
+        condition = goes_on(list(map(Num, test.arguments)))
+        ir.Operation.create("scf.condition", [], [condition.value, *test.arguments])
+    with ir.InsertionPoint(step):
+        nexts = body(list(map(Num, step.arguments)))
+        ir.Operation.create("scf.yield", [], [value.value for value in nexts])
     return list(map(Num, op.results))
 
 

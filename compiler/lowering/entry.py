@@ -295,8 +295,7 @@ class EntryLowering(ControlFlow):
                 operands.append(self._scalars[value].value)
                 continue
             operands.append(self._pointer(self._plan.buffer[value]).value)
-            sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
-            operands += [self._index(size).value for static, size in sizes if static is None]
+            operands += [size.value for size in self._dynamic_sizes(value)]
         operands += [output.value for output in outputs]
         launcher, site = self._tables.launchers.callee(call, self._plan.buffer)
         launch = emitting.call(launcher, [*operands, *site], [word_type()])
@@ -319,8 +318,7 @@ class EntryLowering(ControlFlow):
                 operands.append(self._scalar(value).value)
                 continue
             operands.append(self._pointer(self._plan.arrays[call][position]).value)
-            sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
-            for size in (self._index(size) for static, size in sizes if static is None):
+            for size in self._dynamic_sizes(value):
                 message = "a kernel takes arrays of at most 2**40 elements, got {}"
                 self._check(size <= grids.MAX_ARRAY, located(call, message), [size])
                 operands.append(size.value)

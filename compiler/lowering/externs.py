@@ -11,13 +11,14 @@ from mlir.dialects import llvm
 
 from tensorc.dialects import num, traversal, types
 from tensorc.dialects.declarations import Declaration, Parameter, Role
-from tensorc.dialects.diagnostics import CompileError, InvalidOp, file_position
+from tensorc.dialects.diagnostics import CompileError, InvalidOp
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.ops.externs import declaration_of
 from tensorc.lowering import abi, elements, emitting
 from tensorc.lowering.abi import Device
 from tensorc.lowering.emitting import Pointer, pointer_type, word, word_type
 from tensorc.lowering.launchers import Launchers
+from tensorc.lowering.recording import source_line
 from tensorc.lowering.targets import GpuTarget, Target
 from tensorc.runtime import artifact as artifacts
 from tensorc.runtime.externs import pointer_name
@@ -48,21 +49,10 @@ class Externs:
             if key not in self._wrappers:
                 name = self._wrappers[key] = f"extern.{len(self._wrappers)}"
                 self._define(name, *key, list(values), [x.type for x in operands])
-        position = file_position(op.location)
-        source = f"{position[0]}:{position[1]}" if position else ""
-        site = word(self._launchers.site_number(Site(declared.name, "extern", source, False)))
-
-        def begin() -> None:
-            abi.call_device(context, Device.BEGIN_KERNEL, site, word(0), byte_count)
-
-        def end() -> None:
-            abi.call_device(context, Device.END_KERNEL)
-
-        is_recording = context.word(abi.Field.RECORDER).load(word_type()).differs(0)
-        emitting.if_then(is_recording, [], begin)
-        status = Num(emitting.call(self._wrappers[key], operands, [word_type()]).result)
-        emitting.if_then(is_recording, [], end)
-        return status
+        row = Site(declared.name, "extern", source_line(op), False)
+        site = word(self._launchers.site_number(row))
+        with abi.recorded(context, lambda: (site, word(0), byte_count)):
+            return Num(emitting.call(self._wrappers[key], operands, [word_type()]).result)
 
     def _check_target(self, declared: Declaration) -> None:
         name, target = declared.name, self._target
@@ -81,7 +71,7 @@ class Externs:
         if extern not in self.listed:
             self.listed[extern] = len(self.listed)
             if not isinstance(self._target, GpuTarget):
-                linkage = ir.Attribute.parse("#llvm.linkage<external>")
+                linkage = emitting.linkage("external")
                 name = pointer_name(self.listed[extern])
                 llvm.GlobalOp(word_type(), name, linkage, value=num.i64_attribute(0))
         return self.listed[extern]
@@ -177,9 +167,7 @@ def _launch(
         if not parameter.is_pointer:
             argument = argument.bitcast(integer(argument.bits)).convert("arith.extui", word_type())
         words.append(argument)
-    grid = Pointer.on_stack(8 * len(words))
-    for offset, value in enumerate(words):
-        grid.word(offset).store(value)
+    grid = Pointer.to_words(words)
     return abi.call_device(context, Device.LAUNCH_GRID, grid)
 
 

@@ -1,4 +1,8 @@
-"""Lower a module of kernels and entry points to native functions, and write its manifest."""
+"""Lower a module of kernels and entry points to native functions, and write its manifest.
+
+Before:  func.func @main(%x: tensor<?xf32>) { %y = call @map_0(%x, %size);  return %y }
+After:   func.func @tc_entry_0(%context, %tensors) -> i64 { checks;  allocation;  call @k0.map_0 }
+"""
 
 import dataclasses
 

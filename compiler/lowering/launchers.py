@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from mlir import ir
 
 from tensorc.dialects import model, traversal, types
-from tensorc.dialects.diagnostics import file_position
 from tensorc.lowering import cpu, gpu
 from tensorc.lowering.buffers import Buffer
 from tensorc.lowering.emitting import word
 from tensorc.lowering.gpu.device import DeviceModule
 from tensorc.lowering.grids.launch import GridLauncher
-from tensorc.lowering.recording import Recording
+from tensorc.lowering.recording import Recording, source_line
 from tensorc.lowering.targets import GpuTarget, Target
 from tensorc.runtime.manifest import Site
 
@@ -35,7 +34,7 @@ class Launchers:
         return list(self._recording.sites)
 
     def site_number(self, site: Site) -> int:
-        return self._recording.sites.setdefault(site, len(self._recording.sites))
+        return self._recording.number(site)
 
     def callee(
         self, call: ir.Operation, buffers: Mapping[ir.Value, Buffer]
@@ -56,9 +55,7 @@ class Launchers:
         key = symbol, True, ()
         if key not in self._names:
             name = self._names[key] = f"k{len(self._names)}.{symbol}"
-            position = file_position(source.location)
-            line = f"{position[0]}:{position[1]}" if position else ""
-            site = self.site_number(Site(symbol, "grid", line, False))
+            site = self.site_number(Site(symbol, "grid", source_line(source), False))
             with self._point, source.location:
                 GridLauncher(source, name, checks).emit(self._target, self._device, site)
         return self._names[key]

@@ -1,4 +1,8 @@
-"""From scf, vector and arith to the LLVM dialect, by upstream's passes, and on to LLVM IR."""
+"""From scf, vector and arith to the LLVM dialect, by upstream's passes, and on to LLVM IR.
+
+Before:  scf.for ... { arith.addf %x, %y : vector<8xf32> }
+After:   llvm.br ^loop ...  llvm.fadd %x, %y : vector<8xf32>  ...  llvm.cond_br
+"""
 
 import contextlib
 from collections.abc import Iterator

@@ -38,9 +38,10 @@ class Recording:
         least = _LEAST_WORK_IN_LOOPS if _is_in_loop(call) else _LEAST_WORK
         if not on_device and isinstance(amount, int) and amount < least:
             return None
-        position = file_position(call.location)
-        source = f"{position[0]}:{position[1]}" if position else ""
-        site = Site(traversal.symbol_name(kernel), work.summary, source, work.is_double)
+        site = Site(traversal.symbol_name(kernel), work.summary, source_line(call), work.is_double)
+        return self.number(site)
+
+    def number(self, site: Site) -> int:
         return self.sites.setdefault(site, len(self.sites))
 
     def wrapper(self, launcher: str, kernel: ir.Operation) -> str:
@@ -54,23 +55,20 @@ class Recording:
     def _emit(self, name: str, launcher: str, work: Work) -> None:
         signature = [pointer_type(), *operand_types(work.kernel), word_type()]
         function = emitting.internal_function(name, signature, noalias=False)
-        first, *operands, site = traversal.body(function).arguments
-        context = Pointer(first)
+        context, *operands, site = traversal.body(function).arguments
 
-        def begin() -> None:
+        def amounts() -> list[Num]:
             frame = Reader(work.kernel, CpuFrame(self._target.host), iter(operands)).frame
-            amounts = frame.index(work.flops), frame.index(work.bytes)
-            abi.call_device(context, abi.Device.BEGIN_KERNEL, Num(site), *amounts)
+            return [Num(site), frame.index(work.flops), frame.index(work.bytes)]
 
-        def end() -> None:
-            abi.call_device(context, abi.Device.END_KERNEL)
-
-        with ir.InsertionPoint(traversal.body(function)):
-            is_recording = context.word(abi.Field.RECORDER).load(word_type()).differs(0)
-            emitting.if_then(is_recording, [], begin)
-            status = emitting.call(launcher, [first, *operands], [word_type()]).result
-            emitting.if_then(is_recording, [], end)
+        with ir.InsertionPoint(traversal.body(function)), abi.recorded(Pointer(context), amounts):
+            status = emitting.call(launcher, [context, *operands], [word_type()]).result
         traversal.finish_function(function, [status])
+
+
+def source_line(op: ir.Operation) -> str:
+    position = file_position(op.location)
+    return f"{position[0]}:{position[1]}" if position else ""
 
 
 def _is_in_loop(op: ir.Operation) -> bool:

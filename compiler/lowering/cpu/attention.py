@@ -54,13 +54,8 @@ class _Task:
         self, reader: CpuReader, form: AttentionForm, head: Dim, top: Dim, height: int
     ) -> None:
         frame, target, wide = reader.frame, reader.kernel.target, form.wide
-        self._reader, self._frame, self._form, self._head, self._top = (
-            reader,
-            frame,
-            form,
-            head,
-            top,
-        )
+        self._reader, self._frame, self._form = reader, frame, form
+        self._head, self._top = head, top
         self._element, self._lanes = elements.register_type(wide), target.lanes(wide)
         self._side = min(self._lanes, MAX_SIDE)
         self._tile_rows = min(target.register_tile[0], MOST_TILE_ROWS)

@@ -4,10 +4,11 @@ A tile keeps both kinds of total in registers. The weights' codes and scales are
 computes them to be, so this knows no format: a lane takes four codes of one column at each step.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorc.dialects import dims
-from tensorc.dialects.dims import Dim
+from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
 from tensorc.dialects.ops.quantized import CODE_BITS
 from tensorc.dialects.types import F32, I8
@@ -152,7 +153,7 @@ def _tile(reader: CpuReader, form: _Form, top: Dim, height: int, panel: Dim, sum
                     for start, codes in across.items():
                         exact[row, start] = dot.add(exact[row, start], codes, down)
             for (row, start), total in exact.items():
-                reader.held[inner.op.result] = dots.always(dot.finish(total))
+                reader.held[inner.op.result] = _always(dot.finish(total))
                 with frame.vector(lanes) as lane:
                     loops = [top + row, panel * form.width + start + lane, group]
                     results[row, start] = reader.accumulate(form.outer, loops, results[row, start])
@@ -161,3 +162,7 @@ def _tile(reader: CpuReader, form: _Form, top: Dim, height: int, panel: Dim, sum
     zeros = [form.outer.identity(lanes)] * len(places)
     for number, total in enumerate(frame.fold(form.groups, zeros, add_group)):
         frame.at(sums, number * lanes).pointer.store(total)
+
+
+def _always(value: Num) -> Callable[[Shape], Num]:
+    return lambda _: value

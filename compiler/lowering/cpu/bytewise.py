@@ -12,7 +12,6 @@ A block of the depth that begins or ends inside a group takes all of it, with ze
 """
 
 from mlir import ir
-from mlir.dialects import vector
 
 from tensorc.dialects import dims, num
 from tensorc.dialects.dims import Dim
@@ -24,7 +23,7 @@ from tensorc.lowering.cpu.launch import CpuReader
 from tensorc.lowering.cpu.products import Product
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.kernels.frame import Memory
-from tensorc.lowering.kernels.lanes import joined
+from tensorc.lowering.kernels.lanes import joined, picked
 from tensorc.lowering.targets import CpuTarget
 
 
@@ -47,8 +46,7 @@ def copy_panel(
     def copy_group(column: Dim, number: Dim) -> None:
         lines = [line(column, number * group + step) for step in range(group)]
         order = [step * width + lane for lane in range(width) for step in range(group)]
-        flat = joined(lines).value
-        mixed = Num(vector.shuffle(flat, flat, order))
+        mixed = picked(joined(lines), order)
         frame.at(copy, (number - first) * group * width).pointer.store(mixed)
 
     def copy_columns(column: Dim) -> None:

@@ -1,13 +1,11 @@
 """x86's instructions that multiply neighbouring elements and add them up within a lane."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import llvm
 
 from tensorc.dialects import num
-from tensorc.dialects.dims import Shape
 from tensorc.dialects.num import Num, integer
 from tensorc.lowering.targets import CpuTarget
 
@@ -75,10 +73,6 @@ class GroupDot:
         if self.target.vector_bytes == 32:
             return _call("llvm.x86.avx2.psign.b", x.value.type, x, sign)
         return (sign < 0).select(-x, x)
-
-
-def always(value: Num) -> Callable[[Shape], Num]:
-    return lambda _: value
 
 
 def _pinned(total: Num) -> Num:

@@ -13,7 +13,7 @@ from tensorc.dialects.types import DType
 from tensorc.lowering import elements
 from tensorc.lowering.emitting import BUFFER_ALIGNMENT, Pointer, word
 from tensorc.lowering.kernels.frame import Frame, Memory, Span
-from tensorc.lowering.kernels.lanes import lane_of, transposed
+from tensorc.lowering.kernels.lanes import joined, lane_of, transposed
 from tensorc.lowering.targets import CpuTarget
 
 
@@ -156,7 +156,7 @@ class CpuFrame(Frame):
             each = [
                 pointer.offset(step * n, element).load(element) for n in range(self.lanes.width)
             ]
-            stored = num.emit("vector.from_elements", num.shaped(element, self.width), *each)
+            stored = joined(each)
         return elements.from_memory(stored, memory.dtype, self.target)
 
     def store(self, memory: Memory, address: Dim, value: Num) -> None:

@@ -81,9 +81,7 @@ class Launcher:
                 operands = [*self._operands, word(0).value, Pointer.on_stack(scratch).value]
                 self._unless_failed(lambda: _call_directly(name, operands))
                 return
-            packed = Pointer.on_stack(8 * len(self._operands))
-            for position, operand in enumerate(self._operands):
-                packed.word(position).store(Num(operand))
+            packed = Pointer.to_words(list(map(Num, self._operands)))
             with self._before:
                 self._define_unpacker(name)
             entry = Pointer(llvm.mlir_addressof(pointer_type(), f"{name}.packed"))

@@ -64,11 +64,8 @@ def generate_output(launcher: Launcher, output: Output) -> None:
 
 def _generate_in_patches(launcher: Launcher, output: Output, start: int, across: int) -> None:
     kernel = launcher.kernel
-    shape, width, work = (
-        kernel.shape(output.value),
-        kernel.vector_lanes(),
-        kernel.work_per_element(),
-    )
+    shape = kernel.shape(output.value)
+    width, work = kernel.vector_lanes(), kernel.work_per_element()
     rows, length = shape[across], dims.product(shape[start:])
     side = min(width, 8) if work <= MAX_UNROLLED_WORK and width <= 16 else 1
     others = shape[:across] + shape[across + 1 : start]

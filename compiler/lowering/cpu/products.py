@@ -101,6 +101,7 @@ class Product(ProductLoops):
         self._run_start = self._find_run()
         self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
         self._choose_dtypes(Narrow.of(left.factor), Narrow.of(right.factor))
+        # A left side that stays narrow is found in memory only now, and may have longer runs.
         self._run_start = self._find_run()
         self.runs, self.run_length = nests.split(self.shapes[3], self._run_start)
         self.is_grouped = self.is_bytewise or self.group > 1

@@ -14,8 +14,7 @@ from tensorc.dialects.num import Num
 from tensorc.lowering import elements
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader, Launcher
-from tensorc.lowering.gpu.maps import if_below
-from tensorc.lowering.gpu.multiplying import MainLoop, Place, digits, unit_corners
+from tensorc.lowering.gpu.multiplying import MainLoop, Place, unit_corners
 from tensorc.lowering.gpu.products import Product, find_product
 from tensorc.lowering.gpu.schedules import (
     MOST_PIECES,
@@ -86,7 +85,7 @@ class _Launches:
 
         def body(reader: GpuReader, block: Dim, thread: Dim) -> None:
             frame, place = reader.frame, Place.of(reader.frame, schedule, thread)
-            piece, batch, number = digits(frame, block, (pieces, product.batch, down * across))
+            piece, batch, number = frame.digits(block, (pieces, product.batch, down * across))
             row_block, column_block = _in_bands(frame, number, down, across)
             corner = (row_block * schedule.rows, column_block * schedule.columns)
             first, end = share_of(piece, frame.name(dims.ceil_divide(steps, pieces)), steps)
@@ -117,7 +116,7 @@ class _Launches:
             frame = reader.frame
 
             def write(result: Dim) -> None:
-                index = digits(frame, result, self._shape)
+                index = frame.digits(result, self._shape)
 
                 def add(piece: Dim, total: Num) -> Num:
                     part = frame.load(reader.memory[self._key], piece * results + result)
@@ -126,7 +125,7 @@ class _Launches:
                 total = reader.fold_in_blocks(fold, pieces, None, add)
                 reader.write_total(fold, product.loops(*index), total)
 
-            if_below(frame, block * JOINING_THREADS + thread, results, write)
+            frame.if_below(block * JOINING_THREADS + thread, results, write)
 
         blocks = dims.ceil_divide(results, JOINING_THREADS)
         self._launcher.run(blocks, JOINING_THREADS, body, pieces - 1)
@@ -139,9 +138,9 @@ def _in_bands(frame: GpuFrame, number: Dim, down: Dim, across: Dim) -> list[Dim]
     if across == 1:
         return [number, 0]
     if dims.is_nonnegative(BAND - down):
-        return digits(frame, number, (across, down))[::-1]
+        return frame.digits(number, (across, down))[::-1]
     bands = dims.ceil_divide(down, BAND)
-    band, inside = digits(frame, number, (bands, BAND * across))
+    band, inside = frame.digits(number, (bands, BAND * across))
     height = frame.name(dims.minimum(down - band * BAND, BAND))
     return [frame.name(band * BAND + inside % height, down), frame.name(inside // height, across)]
 

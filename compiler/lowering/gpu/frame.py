@@ -5,19 +5,19 @@ A vector here is a few neighbouring elements of one thread. It is never masked.
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mlir import ir
 from mlir.dialects import gpu, llvm
 
 from tensorc.dialects import dims, num
-from tensorc.dialects.dims import Dim
+from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num, integer
 from tensorc.dialects.types import DType
 from tensorc.lowering import elements
-from tensorc.lowering.emitting import Pointer, pointer_type
+from tensorc.lowering.emitting import Pointer, linkage, pointer_type
 from tensorc.lowering.kernels.frame import Frame, Lanes, Memory
-from tensorc.lowering.kernels.lanes import lane_of
+from tensorc.lowering.kernels.lanes import joined, lane_of
 from tensorc.lowering.targets import GpuTarget
 
 GLOBAL_SPACE, SHARED_SPACE = 1, 3
@@ -74,6 +74,17 @@ class GpuFrame(Frame):
         width = offset.like(self.target.warp_size)
         kind = gpu.ShuffleMode[mode.upper()]
         return Num(gpu.ShuffleOp(value.value, offset.value, width.value, kind).shuffleResult)
+
+    def digits(self, number: Dim, shape: Shape) -> list[Dim]:
+        """A symbol for each digit of the index at a row-major position."""
+        pairs = zip(dims.delinearize(number, shape), shape, strict=True)
+        return [0 if size == 1 else self.name(digit, size) for digit, size in pairs]
+
+    def if_below(self, value: Dim, limit: Dim, body: Callable[[Dim], None]) -> None:
+        """`body` of `value`, which it then knows to be below `limit`."""
+        self.when_positive(
+            limit - value, lambda: body(0 if limit == 1 else self.name(value, limit))
+        )
 
     def is_below(self, place: Dim, limit: Dim, most: int) -> Num:
         """For a `place` in [0, most). In 32 bits, and one instruction for each further constant."""
@@ -137,7 +148,7 @@ class GpuFrame(Frame):
             aligned = self.alignment(memory, base, self.lanes.width)
             return self.at(memory, base).pointer.load(element, self.width, aligned=aligned)
         each = [pointer.load(element) for pointer in self._lane_pointers(memory, stride, base)]
-        return num.emit("vector.from_elements", num.shaped(element, self.width), *each)
+        return joined(each)
 
     def store_stored(self, memory: Memory, address: Dim, stored: Num) -> None:
         stride, base = self.slope(address)
@@ -166,11 +177,11 @@ def _is_known_to_host(size: Dim) -> bool:
 
 def declare_shared_memory() -> None:
     """At the insertion point, in a `gpu.module`. Each launch gives it its size."""
-    type, linkage = ir.Type.parse("!llvm.array<0 x i8>"), "#llvm.linkage<external>"
+    type = ir.Type.parse("!llvm.array<0 x i8>")
     llvm.GlobalOp(
         type,
         SHARED_MEMORY,
-        ir.Attribute.parse(linkage),
+        linkage("external"),
         alignment=SHARED_ALIGNMENT,
         addr_space=SHARED_SPACE,
     )

@@ -176,9 +176,7 @@ class Launcher:
         arguments = [to_word(Num(x)) for x in passed]
         arguments += [] if repeats is None else [word(0)]
         words = [*geometry, word(len(arguments)), *arguments]
-        grid = Pointer.on_stack(8 * len(words))
-        for position, value in enumerate(words):
-            grid.word(position).store(value)
+        grid = Pointer.to_words(words)
 
         def launch() -> list[Num]:
             return [Num(abi.call_device(self._context, abi.Device.LAUNCH_GRID, grid))]

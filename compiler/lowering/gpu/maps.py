@@ -62,7 +62,7 @@ def generate_output(launcher: Launcher, output: Output) -> None:
             row, vector = frame.name(number // vectors, rows), frame.name(number % vectors, vectors)
             write(reader, dims.delinearize(0 if rows == 1 else row, shape[:start]), vector)
 
-        if_below(frame, block * threads + thread, count, write_vector)
+        frame.if_below(block * threads + thread, count, write_vector)
 
     launcher.run(dims.ceil_divide(count, threads), threads, body)
 
@@ -86,9 +86,9 @@ def _run_in_patches(
         def write_row(digit: Dim) -> None:
             index = (*rest[:across], digit, *rest[across:])
             vector = left * span + warp_column * PATCH[3] + column
-            if_below(frame, vector, vectors, lambda vector: write(reader, index, vector))
+            frame.if_below(vector, vectors, lambda vector: write(reader, index, vector))
 
-        if_below(frame, top * height + warp_row * PATCH[2] + row, outer[across], write_row)
+        frame.if_below(top * height + warp_row * PATCH[2] + row, outer[across], write_row)
 
     launcher.run(dims.product(grid), height * span, body)
 
@@ -108,14 +108,9 @@ def run_for_each(
         body(reader, *(reader.frame.name(digit, size) for digit, size in digits))
 
     def run_thread(reader: GpuReader, block: Dim, thread: Dim) -> None:
-        if_below(reader.frame, block * THREADS + thread, count, lambda n: visit(reader, n))
+        reader.frame.if_below(block * THREADS + thread, count, lambda n: visit(reader, n))
 
     launcher.run(dims.ceil_divide(count, THREADS), THREADS, run_thread, when, repeats)
-
-
-def if_below(frame: GpuFrame, value: Dim, limit: Dim, body: Callable[[Dim], None]) -> None:
-    """`body` of `value`, which it then knows to be below `limit`."""
-    frame.when_positive(limit - value, lambda: body(0 if limit == 1 else frame.name(value, limit)))
 
 
 def each_in_vector(
@@ -131,7 +126,7 @@ def each_in_vector(
     if length % width == 0:
         full(vector)
         return
-    if_below(frame, vector, whole, full)
+    frame.if_below(vector, whole, full)
     frame.when_positive(
         vector + 1 - whole, lambda: frame.loop(length, body, (whole * width, length))
     )

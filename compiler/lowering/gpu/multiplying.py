@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensorc.dialects import dims, num, types
-from tensorc.dialects.dims import Dim, Shape
+from tensorc.dialects.dims import Dim
 from tensorc.dialects.num import Num, integer
 from tensorc.lowering.gpu import staging
 from tensorc.lowering.gpu.frame import GpuFrame
@@ -35,13 +35,7 @@ class Place:
     @staticmethod
     def of(frame: GpuFrame, schedule: Schedule, thread: Dim) -> "Place":
         warps = (schedule.slices, schedule.warps_down, schedule.warps_across)
-        return Place(thread, *digits(frame, thread, (*warps, schedule.unit.target.warp_size)))
-
-
-def digits(frame: GpuFrame, number: Dim, shape: Shape) -> list[Dim]:
-    """A symbol for each digit of the index at a row-major position."""
-    pairs = zip(dims.delinearize(number, shape), shape, strict=True)
-    return [0 if size == 1 else frame.name(digit, size) for digit, size in pairs]
+        return Place(thread, *frame.digits(thread, (*warps, schedule.unit.target.warp_size)))
 
 
 def unit_corners(schedule: Schedule) -> list[tuple[int, int]]:

@@ -124,8 +124,7 @@ class _Program:
             # Spare teams repeat the last piece, since shuffles need the whole warp.
             frame, wanted = reader.frame, block * per_block + thread // size
             number = frame.name(dims.minimum(wanted, count - 1), count)
-            digits = zip(dims.delinearize(number, grid), grid, strict=True)
-            place = tuple(0 if limit == 1 else frame.name(digit, limit) for digit, limit in digits)
+            place = tuple(frame.digits(number, grid))
             task(reader, Team(reader, size, thread % size), place, count - wanted)
 
         self._launcher.run(dims.ceil_divide(count, per_block), threads, body, when)

@@ -16,7 +16,8 @@ from mlir.dialects import llvm
 from tensorc.dialects import dims, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
-from tensorc.lowering.emitting import word_type
+from tensorc.lowering.atomics import atomically
+from tensorc.lowering.emitting import while_loop, word_type
 from tensorc.lowering.gpu import maps
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import GpuReader, Launcher
@@ -227,28 +228,23 @@ class _Runs:
     ) -> Num:
         """Fold `add` over a range of positions, for as long as they have `key`."""
         frame, (first, end, step) = reader.frame, positions
-        carried = [word_type(), total.value.type]
-        op = ir.Operation.create(
-            "scf.while", carried, [frame.index(first).value, total.value], regions=2
-        )
-        test, body = (region.blocks.append(*carried) for region in op.regions)
-        with ir.InsertionPoint(test), frame.scope():
-            position = frame.name(Num(test.arguments[0]))
-            found = self._sorter.sorted(reader, 0, dims.minimum(position, self._picks - 1)).key
-            goes_on = found.equals(key) & (frame.index(end - position) > 0)
-            ir.Operation.create("scf.condition", [], [goes_on.value, *test.arguments])
-        with ir.InsertionPoint(body), frame.scope():
-            counter, total = map(Num, body.arguments)
-            total = add(frame.name(counter, self._picks), total)
-            ir.Operation.create("scf.yield", [], [(counter + step).value, total.value])
-        return Num(op.results[1])
+
+        def goes_on(carried: list[Num]) -> Num:
+            with frame.scope():
+                position = frame.name(carried[0])
+                found = self._sorter.sorted(reader, 0, dims.minimum(position, self._picks - 1)).key
+                return found.equals(key) & (frame.index(end - position) > 0)
+
+        def advance(carried: list[Num]) -> list[Num]:
+            with frame.scope():
+                added = add(frame.name(carried[0], self._picks), carried[1])
+                return [carried[0] + step, added]
+
+        return while_loop([frame.index(first), total], goes_on, advance)[1]
 
 
 def _atomically(frame: GpuFrame, operation: int, memory: Memory, address: Dim, value: Num) -> None:
-    pointer = frame.at(memory, address).pointer.value
-    scope = "device" if frame.target.is_nvidia else "agent"
-    order = llvm.AtomicOrdering.monotonic
-    op = llvm.AtomicRMWOp(operation, pointer, value.value, order, syncscope=scope)
+    op = atomically(operation, frame.at(memory, address).pointer, value, frame.target)
     if not frame.target.is_nvidia:
         # True of what hipMalloc gives. Without it gfx1100 takes a maximum by compare-and-swap.
         op.attributes["rocdl.no_fine_grained_memory"] = ir.UnitAttr.get()

@@ -19,8 +19,6 @@ from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.kernel import GpuKernel, power_of_two
 from tensorc.lowering.gpu.launch import GpuReader
-from tensorc.lowering.gpu.maps import if_below
-from tensorc.lowering.gpu.multiplying import digits
 from tensorc.lowering.gpu.teams import Team
 from tensorc.lowering.grids.reader import ProgramReader
 from tensorc.lowering.grids.workers import Box, Visit, Workers
@@ -51,10 +49,10 @@ class Block(Workers):
         frame, count = self.frame, dims.product(shape)
 
         def visit_one(number: Dim) -> None:
-            visit(tuple(digits(frame, number, shape)))
+            visit(tuple(frame.digits(number, shape)))
 
         def trip(number: Dim) -> None:
-            if_below(frame, number * self._threads + self._thread, count, visit_one)
+            frame.if_below(number * self._threads + self._thread, count, visit_one)
 
         frame.loop(dims.ceil_divide(count, self._threads), trip)
 
@@ -156,7 +154,7 @@ class Block(Workers):
         def fold_one(trip: Dim) -> None:
             # Spare teams repeat the last element, since shuffles need the whole warp.
             wanted = trip * teams + self._thread // size
-            index = tuple(digits(frame, dims.minimum(wanted, count - 1), shape))
+            index = tuple(frame.digits(dims.minimum(wanted, count - 1), shape))
             point, team = reader.kernel.loops_at(result, index), Team(reader, size, member)
 
             def add(term: Dim, total: Num) -> Num:

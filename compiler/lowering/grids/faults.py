@@ -12,8 +12,8 @@ from tensorc.dialects.num import Num
 from tensorc.dialects.ops.sources import MAX_SHOWN
 from tensorc.lowering import emitting
 from tensorc.lowering.abi import Field, Status
+from tensorc.lowering.atomics import atomically
 from tensorc.lowering.emitting import Pointer, word
-from tensorc.lowering.grids.transfers import atomically
 from tensorc.lowering.targets import Target
 
 WORDS = 1 + 2 * MAX_SHOWN

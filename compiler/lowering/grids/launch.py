@@ -20,7 +20,6 @@ from tensorc.lowering.gpu import launch as gpu_launch
 from tensorc.lowering.gpu.device import DeviceModule
 from tensorc.lowering.gpu.frame import GLOBAL_SPACE, GpuFrame
 from tensorc.lowering.gpu.kernel import power_of_two
-from tensorc.lowering.gpu.maps import if_below
 from tensorc.lowering.grids import faults
 from tensorc.lowering.grids.block import Block
 from tensorc.lowering.grids.program import ProgramLowering, operand_types
@@ -70,9 +69,7 @@ class GridLauncher:
         for position in range(faults.WORDS):
             record.word(position).store(word(faults.CLEAR))
         passed = [*self._operands, Num(record.value), per_task]
-        packed = Pointer.on_stack(8 * len(passed))
-        for position, value in enumerate(passed):
-            packed.word(position).store(value)
+        packed = Pointer.to_words(passed)
         with self._before:
             scratch_bytes = self._define_program(target)
             self._define_task([value.value.type for value in passed])
@@ -207,8 +204,7 @@ def _define_clearing(target: GpuTarget, device: DeviceModule) -> ir.Operation:
     [record] = map(Pointer, traversal.body(function).arguments)
     with ir.InsertionPoint(traversal.body(function)):
         frame = GpuFrame(target, is_hopeful=False)
-        if_below(
-            frame,
+        frame.if_below(
             gpu_launch.position_of(frame, gpu.ThreadIdOp, FEWEST_THREADS),
             faults.WORDS,
             lambda n: record.offset(frame.index(n), word_type()).store(word(faults.CLEAR)),

@@ -202,8 +202,7 @@ class ProgramLowering(ControlFlow):
                 found.append(self._scalar(value))
                 continue
             found.append(self._pointer(self._plan.buffer[value]))
-            sizes = zip(types.static_sizes(value.type), self._shapes.shape(value), strict=True)
-            found += [self._index(size) for static, size in sizes if static is None]
+            found += self._dynamic_sizes(value)
         return found
 
     def _kernel(self, call: ir.Operation) -> Kernel:

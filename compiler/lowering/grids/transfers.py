@@ -13,24 +13,17 @@ from tensorc.dialects import dims, types
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.dialects.num import Num
 from tensorc.lowering import elements, emitting
+from tensorc.lowering.atomics import atomically
 from tensorc.lowering.emitting import Pointer
 from tensorc.lowering.grids.workers import Box, Workers
 from tensorc.lowering.kernels.frame import Memory
-from tensorc.lowering.targets import GpuTarget, Target
+from tensorc.lowering.targets import GpuTarget
 
 UNORDERED = "tc.unordered"
 """An attribute of an atomic: the launch's results may depend on the order of its threads."""
 
 Source = Callable[[Shape], Num]
 """Gives an operand's element at an index."""
-
-
-def atomically(operation: int, pointer: Pointer, value: Num, target: Target) -> ir.Operation:
-    scope = None
-    if isinstance(target, GpuTarget):
-        scope = "device" if target.is_nvidia else "agent"
-    order = llvm.AtomicOrdering.monotonic
-    return llvm.AtomicRMWOp(operation, pointer.value, value.value, order, syncscope=scope).operation
 
 
 class Transfer:

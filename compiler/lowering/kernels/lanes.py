@@ -17,7 +17,7 @@ def lane_of(value: Num, lane: int) -> Num:
 
 
 def picked(value: Num, lanes: Iterable[int]) -> Num:
-    return Num(vector.shuffle(value.value, value.value, list(lanes)))
+    return _shuffled(value, value, list(lanes))
 
 
 def scalars(value: Num) -> list[Num]:
@@ -34,7 +34,7 @@ def joined(parts: Sequence[Num]) -> Num:
     if count % 2:
         return joined([scalar for part in parts for scalar in scalars(part)])
     low, high = joined(parts[: count // 2]), joined(parts[count // 2 :])
-    return Num(vector.shuffle(low.value, high.value, list(range(count * first.lanes))))
+    return _shuffled(low, high, range(count * first.lanes))
 
 
 def scan_in_order(fold: Fold, carry: Num, terms: Num) -> Num:
@@ -44,7 +44,7 @@ def scan_in_order(fold: Fold, carry: Num, terms: Num) -> Num:
     totals = [carry]
     for lane in range(terms.lanes):
         totals.append(fold.combine(totals[-1], lane_of(terms, lane)))
-    return num.emit("vector.from_elements", terms.value.type, *totals[1:])
+    return joined(totals[1:])
 
 
 def scan_by_doubling(fold: Fold, terms: Num) -> Num:
@@ -53,7 +53,7 @@ def scan_by_doubling(fold: Fold, terms: Num) -> Num:
     for step in range((width - 1).bit_length()):
         shift = 1 << step
         order = [*range(shift), *range(width, 2 * width - shift)]
-        earlier = Num(vector.shuffle(fold.identity(width).value, terms.value, order))
+        earlier = _shuffled(fold.identity(width), terms, order)
         terms = fold.combine(earlier, terms)
     return terms
 
@@ -65,8 +65,7 @@ def fold_lanes(value: Num, combine: Callable[[Num, Num], Num]) -> Num:
         return functools.reduce(combine, (lane_of(value, lane) for lane in range(value.lanes)))
     while value.lanes and value.lanes > 1:
         half = value.lanes // 2
-        halves = (list(range(first, first + half)) for first in (0, half))
-        value = combine(*(Num(vector.shuffle(value.value, value.value, x)) for x in halves))
+        value = combine(picked(value, range(half)), picked(value, range(half, 2 * half)))
     return lane_of(value, 0) if value.lanes else value
 
 
@@ -79,7 +78,7 @@ def fold_at_full_width(fold: Fold, terms: Num) -> Num:
     width = terms.lanes or 1
     for half in (width >> level for level in range(1, width.bit_length())):
         upper = [*range(half, 2 * half), *[_UNUSED_LANE] * (width - half)]
-        terms = fold.combine(terms, _shuffled(terms, terms, upper))
+        terms = fold.combine(terms, picked(terms, upper))
     return lane_of(terms, 0) if terms.lanes else terms
 
 

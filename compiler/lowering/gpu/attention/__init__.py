@@ -13,9 +13,9 @@ from tensorc.lowering.kernels.attention import is_attention
 
 
 def generate(launcher: Launcher) -> bool:
-    attention = Attention(launcher.kernel) if is_attention(launcher.kernel) else None
-    if attention is None:
+    if not is_attention(launcher.kernel):
         return False
+    attention = Attention(launcher.kernel)
     horizon = Horizon(launcher, attention)
     schedules = choose_schedules(attention)
     plans = [

@@ -14,7 +14,6 @@ from tensorc.lowering.gpu.attention.sweep import Sweep
 from tensorc.lowering.gpu.attention.warps import Place
 from tensorc.lowering.gpu.frame import GpuFrame
 from tensorc.lowering.gpu.launch import MAX_BLOCKS, GpuReader, Launcher
-from tensorc.lowering.gpu.maps import if_below
 from tensorc.lowering.gpu.units import Tf32Unit
 from tensorc.lowering.kernels.frame import Span
 
@@ -125,12 +124,12 @@ class Blocks:
 
             frame.when_positive(
                 attention.width - place.column - first,
-                lambda: if_below(frame, place.row + row, attention.rows, write),
+                lambda: frame.if_below(place.row + row, attention.rows, write),
             )
 
         frame.loop(
             dims.ceil_divide(count, schedule.threads),
-            lambda trip: if_below(frame, trip * schedule.threads + place.thread, count, deliver),
+            lambda trip: frame.if_below(trip * schedule.threads + place.thread, count, deliver),
         )
 
     def _write(self, reader: GpuReader, index: Shape, partial: Partial) -> None:
@@ -163,11 +162,11 @@ class Blocks:
                 partial = self._kept(reader).join(self._softmax, number, column)
                 self._write(reader, (head, row, column), partial)
 
-        if_below(frame, block * JOINING_THREADS + thread, count, join)
+        frame.if_below(block * JOINING_THREADS + thread, count, join)
 
 
 def _digits(frame: GpuFrame, number: Dim, shape: Shape, most: Dim) -> list[Dim]:
-    """As `dims.delinearize`, with one symbol for each. `number` is below `most`."""
+    """As `frame.digits`, but each quotient is named too. `number` is below `most`."""
     digits = []
     for size in shape[:0:-1]:
         digits.append(_named(frame, number % size, size))
