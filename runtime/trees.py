@@ -89,6 +89,18 @@ def flatten(tree: Tree, value: Any, path: str, slots: list[Any]) -> None:
             flatten(item, value[position], f"{path}[{position}]", slots)
 
 
+def argument_from(tree: Tree, slots: Mapping[int, Any]) -> Any:
+    """The reverse of `flatten`. What is compiled in is `OMITTED`."""
+    if "slot" in tree:
+        return slots[tree["slot"]]
+    if tree["kind"] == "static":
+        return OMITTED
+    items = [argument_from(item, slots) for item in tree["items"]]
+    if tree["kind"] == "dict":
+        return dict(zip(tree["keys"], items, strict=True))
+    return tuple(items) if tree["kind"] == "tuple" else items
+
+
 def slots_of(tree: Tree) -> list[int]:
     if "slot" in tree:
         return [tree["slot"]]

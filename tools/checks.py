@@ -1,5 +1,6 @@
 """`tc-compile --check`: the inputs to compare on, from files or from a seed."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -26,7 +27,7 @@ INTEGER_LIMITS = (10, 2)
 
 def compare(checker: Checker, inputs: Inputs, seed: int, tolerance: Tolerance) -> str:
     def on_integers_below(limit: int) -> str:
-        fill = functools.partial(_randomise, np.random.default_rng(seed), limit)
+        fill = functools.partial(randomise, np.random.default_rng(seed), limit)
         return checker.compare(inputs(fill), tolerance)
 
     wide, narrow = INTEGER_LIMITS
@@ -36,7 +37,8 @@ def compare(checker: Checker, inputs: Inputs, seed: int, tolerance: Tolerance) -
         return on_integers_below(narrow)
 
 
-def _randomise(random: np.random.Generator, limit: int, array: Array) -> None:
+def randomise(random: np.random.Generator, limit: int, array: Array) -> None:
+    """Floats come from the standard normal, and integers from below `limit`."""
     if types.is_float(array.dtype):
         array[...] = random.standard_normal(array.shape)
     else:
@@ -71,26 +73,17 @@ def inputs_of_file(model: models.Model, given: Mapping[str, str], fill: sources.
         elif not isinstance(values[name], np.ndarray):
             values[name] = _scalar(name, values[name], type.dtype)
         slots[slot] = values[name]
-    nested = [(x, _nested(x.tree, slots)) for x in parameters]
+    for _, leaf in (found for x in parameters for found in trees.leaves(x.tree, ())):
+        if leaf["kind"] == "python":
+            slots[leaf["slot"]] = slots[leaf["slot"]].item()
+    nested = [(x, trees.argument_from(x.tree, slots)) for x in parameters]
     args: Sequence[Any] = [value for x, value in nested if x.positional]
     return Request(args, {x.name: value for x, value in nested if not x.positional})
 
 
 def _scalar(name: str, number: float, dtype: types.DType) -> Array:
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
         array = np.asarray(number).astype(dtype)
-    if not types.is_float(dtype) and array != number:
-        raise InputError(f"input {name}: {number} is not a value of {dtype}")
-    return array
-
-
-def _nested(tree: trees.Tree, slots: Mapping[int, Any]) -> Any:
-    if "slot" in tree:
-        value = slots[tree["slot"]]
-        return value.item() if tree["kind"] == "python" else value
-    if tree["kind"] == "static":
-        return trees.OMITTED
-    items = [_nested(item, slots) for item in tree["items"]]
-    if tree["kind"] == "dict":
-        return dict(zip(tree["keys"], items, strict=True))
-    return tuple(items) if tree["kind"] == "tuple" else items
+        if types.is_float(dtype) or array == number:
+            return array
+    raise InputError(f"input {name}: {number} is not a value of {dtype}")

@@ -79,7 +79,7 @@ def write(
 def _profile(program: Program, make_inputs: checks.Inputs, seed: int) -> Profile:
     """Each call gets inputs and state of its own, since it may write to them."""
     random = np.random.default_rng(seed)
-    fill = functools.partial(checks._randomise, random, min(checks.INTEGER_LIMITS))
+    fill = functools.partial(checks.randomise, random, min(checks.INTEGER_LIMITS))
     warming = make_inputs(fill)
     program(*warming.args, **warming.kwargs)
     program.reset_state()

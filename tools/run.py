@@ -83,7 +83,8 @@ def _run(options: argparse.Namespace, inputs: Mapping[str, str]) -> None:
     slots = _input_slots(entries[name])
     values = _read_inputs(entries[name], slots, inputs)
     arguments = {
-        parameter.name: _nest(parameter.tree, values) for parameter in signature.parameters
+        parameter.name: trees.argument_from(parameter.tree, values)
+        for parameter in signature.parameters
     }
 
     results = _name_results(signature.results, function(**arguments))
@@ -134,15 +135,6 @@ def _read_inputs(
         if slot in values and not entry.arguments[slot].shape:
             values[slot] = np.asarray(values[slot])
     return values
-
-
-def _nest(tree: trees.Tree, values: Mapping[int, Any]) -> Any:
-    if "slot" in tree:
-        return values[tree["slot"]]
-    if tree["kind"] == "static":
-        return trees.OMITTED
-    items = [_nest(item, values) for item in tree["items"]]
-    return dict(zip(tree["keys"], items, strict=True)) if tree["kind"] == "dict" else items
 
 
 def _flatten(value: Any) -> Iterator[Any]:

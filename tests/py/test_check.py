@@ -328,5 +328,6 @@ def test_the_command_refuses_bad_usage(command):
         assert command("m.mlir", *words)[0] == 2
     assert "has no input 'y'" in command("m.mlir", "--check", "--input", "y=1")[2]
     assert "not a value of int64" in command("m.mlir", "--check", "--input", "ids=0.5")[2]
+    assert "not a value of int64" in command("m.mlir", "--check", "--input", f"ids={10**30}")[2]
     assert command("m.mlir", "--emit=kernels", "-o", "late.mlir")[0] == 0
     assert "only the stages tc and optimized" in command("late.mlir", "--check")[2]
