@@ -61,7 +61,7 @@ class Module:
         member = self._members[name]
         if traced := modes.tracer():
             return traced.read(self, member)
-        return member.read() if isinstance(member, Parameter) else member
+        return member._read() if isinstance(member, Parameter) else member
 
     def __setattr__(self, name: str, value: Any) -> None:
         old, traced = self._members.get(name), modes.tracer()
@@ -69,7 +69,7 @@ class Module:
         if old is None and not is_member:
             super().__setattr__(name, value)
         elif isinstance(old, Buffer) and not is_member and value is not None:
-            traced.assign(self, old, value) if traced else old.assign(value)
+            traced.assign(self, old, value) if traced else old._assign(value)
         elif traced:
             traced.refuse_change(f"assigning to {type(self).__name__}.{name}")
         elif is_member:
@@ -133,7 +133,7 @@ class Module:
             [key for key, tensor in saved.items() if tensor not in covered],
             [key for key in state_dict if key not in saved],
         )
-        misfits = [f"{key} {why}" for key, x in given.items() if (why := saved[key].misfit(x))]
+        misfits = [f"{key} {why}" for key, x in given.items() if (why := saved[key]._misfit(x))]
         problems = [_listed("", misfits, "; ")]
         if strict:
             problems.append(_listed("missing: ", keys.missing_keys))
@@ -141,7 +141,7 @@ class Module:
         if found := "; ".join(filter(None, problems)):
             raise InputError(f"the tensors do not fit the {type(self).__name__}: {found}")
         for key, value in given.items():
-            saved[key].load(value)
+            saved[key]._load(value)
         return keys
 
     def to(self, dtype: npt.DTypeLike) -> Self:
@@ -152,7 +152,7 @@ class Module:
             traced.refuse_change("to()")
         for _, tensor in self._tensors():
             if is_float(tensor.dtype):
-                tensor.convert(np.dtype(dtype))
+                tensor._convert(np.dtype(dtype))
         return self
 
     def eval(self) -> Self:

@@ -95,7 +95,8 @@ class Parameter:
         parameter.data = None
         return parameter
 
-    def read(self) -> Any:
+    def _read(self) -> Any:
+        """What the module's attribute gives outside a trace."""
         if self.data is None:
             return self
         if isinstance(self.data, np.ndarray) and self.data.dtype == self.dtype:
@@ -105,7 +106,7 @@ class Parameter:
         converted.flags.writeable = False
         return converted
 
-    def misfit(self, value: Array | Quantized) -> str | None:
+    def _misfit(self, value: Array | Quantized) -> str | None:
         """Why `value` cannot become this tensor's data."""
         if value.shape != self.shape:
             return f"has shape {list(value.shape)}, not {list(self.shape)}"
@@ -115,16 +116,16 @@ class Parameter:
             fits = np.can_cast(value.dtype, self.dtype)
         return None if fits else f"has dtype {value.dtype}, which cannot be read as {self.dtype}"
 
-    def load(self, value: Array | Quantized) -> None:
+    def _load(self, value: Array | Quantized) -> None:
         self.data = value
 
-    def convert(self, dtype: np.dtype[Any]) -> None:
+    def _convert(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.data is None:
             raise InputError(NOT_LOADED.format(repr(self)))
-        return np.array(self.read(), dtype, copy=copy)
+        return np.array(self._read(), dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.dtype}{list(self.shape)}>"
@@ -139,13 +140,13 @@ class Buffer(Parameter):
         self.persistent = persistent
         """Whether it is in the state dict."""
 
-    def load(self, value: Array | Quantized) -> None:
+    def _load(self, value: Array | Quantized) -> None:
         self.data = np.array(value, self.dtype, order="C")
 
-    def convert(self, dtype: np.dtype[Any]) -> None:
+    def _convert(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
         self.data = None if self.data is None else self.data.astype(dtype, copy=False)
 
-    def assign(self, value: Any) -> None:
+    def _assign(self, value: Any) -> None:
         self.data = np.asarray(value)
         self.shape, self.dtype = self.data.shape, self.data.dtype
