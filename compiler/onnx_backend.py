@@ -102,7 +102,7 @@ class Backend(base.Backend):
         emulate: bool = False,
         **_: Any,
     ) -> Prepared:
-        """The options are those of `tensorc.compile`. A GPU is chosen by `target`."""
+        """The named options are as for `tensorc.compile`. A GPU is chosen by `target`."""
         if not cls.supports_device(device):
             raise CompileError(f"the device must be 'CPU', got {device!r}; name a GPU in `target`")
         options = pipeline.Options(target, strict)

@@ -24,6 +24,15 @@ def widen(b: Builder, x: Value) -> Value:
     return b.cast(x, types.accumulator(b.dtype(x)))
 
 
+def flat(b: Builder, x: Value) -> Value:
+    return b.reshape(x, [b.type(x).size])
+
+
+def with_an_axis(b: Builder, x: Value) -> Value:
+    """A tensor of rank 0 as a vector, and any other as it is."""
+    return b.reshape(x, b.shape(x) or [1])
+
+
 def is_nan(b: Builder, x: Value) -> Value:
     return b.apply("ne", x, x)
 
@@ -284,6 +293,16 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     result = "".join(label for label in LABELS[26:] + "mn" if label in specs[0] + specs[1])
     product = b.contract(operands[0], operands[1], f"{specs[0]},{specs[1]}->{result}")
     return b.reshape(product, batch + b.shape(product)[sum(size != 1 for size in batch) :])
+
+
+def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
+    """`x @ weight.T + bias`, for a matrix or a vector of weights."""
+    rows, columns = LABELS[26 : 25 + b.rank(x)], "n" * (b.rank(weight) - 1)
+    equation = f"{rows}k,{columns}k->{rows}{columns}"
+    if bias is None:
+        return b.contract(x, weight, equation)
+    product = b.contract(widen(b, x), widen(b, weight), equation)
+    return b.cast(b.add(product, widen(b, bias)), b.dtype(x))
 
 
 def repeat_each(b: Builder, x: Value, axis: int, count: Dim) -> Value:

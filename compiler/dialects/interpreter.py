@@ -57,6 +57,8 @@ class Interpreter:
         self._recipes = models.recipes(module)
         self._module = module
         """An op does not keep its module alive, and is freed with it."""
+        self._program: tuple[int, ...] = ()
+        """The position in its grid of the kernel's program that is running."""
 
     def weight(self, name: str, shape: tuple[int, ...], dtype: types.DType) -> Array:
         """A stored weight, or a derived one, which is computed each time."""

@@ -1,4 +1,4 @@
-"""Reading an image at points that are data: grids, deformed windows and regions."""
+"""Reading an image at points that are data: grids and deformed windows."""
 
 import functools
 from collections.abc import Sequence

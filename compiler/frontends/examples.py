@@ -35,6 +35,10 @@ class Request:
         if not isinstance(self.static, Collection):
             raise CompileError(f"static is a list of parameter names, got {self.static!r}")
 
+    @property
+    def static_names(self) -> list[str]:
+        return [self.static] if isinstance(self.static, str) else list(self.static)
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -54,7 +58,7 @@ class Examples:
         self._values = _name_inputs(function, request)
         self._sizes: dict[str, int] = {}
         self._axes = {self._input_name(key): axes for key, axes in request.dynamic.items()}
-        static = [request.static] if isinstance(request.static, str) else request.static
+        static = request.static_names
         known = self._values.keys() | inspect.signature(function).parameters.keys()
         for name in set(static) - known:
             raise CompileError(f"static names {name!r}; the inputs are {list(self._values)}")

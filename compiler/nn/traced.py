@@ -7,7 +7,6 @@ import numpy as np
 
 from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Builder, Value
-from tensorc.dialects.ops.contractions import LABELS
 from tensorc.dialects.types import BOOL
 from tensorc.frontends.numpy import calls, frames, holdings, operands, session
 from tensorc.frontends.numpy.tracers import Array, NumpyValue
@@ -89,15 +88,6 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, NumpyValue | np.ndarray | np.generic)
 
 
-def _linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
-    rows = LABELS[26 : 25 + b.rank(x)]
-    equation = f"{rows}k,nk->{rows}n"
-    if bias is None:
-        return b.contract(x, weight, equation)
-    product = b.contract(composites.widen(b, x), composites.widen(b, weight), equation)
-    return b.cast(b.add(product, composites.widen(b, bias)), b.dtype(x))
-
-
 def _normalize(
     b: Builder,
     x: Value,
@@ -162,7 +152,7 @@ def _silu(b: Builder, x: Value) -> Value:
 
 
 _TWINS: dict[str, Callable[..., Value]] = {
-    "linear": _linear,
+    "linear": composites.linear,
     "embedding": lambda b, ids, weight: composites.take(b, weight, [ids], wrap=False),
     "normalize": _normalize,
     "conv2d": _conv2d,

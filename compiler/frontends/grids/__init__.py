@@ -1,5 +1,5 @@
 """Users' kernels: the NumPy frontend traces each into a grid function.
 
-`language` has what a kernel may call beside NumPy, `tracing` makes the function, and `launches`
-calls it, from traced code or from an entry point of its own.
+`tensorc.language` has what a kernel may call beside NumPy. `tracing` makes the function, and
+`launches` calls it, from traced code or from an entry point of its own.
 """

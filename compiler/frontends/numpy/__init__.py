@@ -1,12 +1,14 @@
 """The NumPy frontend: a Python function becomes a model by running it on tracers.
 
 `rewriting` routes its syntax through `hooks`, `dispatch` maps NumPy's functions to their handlers,
-`storage` and `views` model mutation, and `branches` and `loops` build the control flow.
+`storage` and `views` model mutation, and `branches`, `loops` and `carries` build the control flow.
+The user's code holds `tracers`, which a handler converts with `operands`. `tracing` is the way in.
 """
 
 # Importing a module of handlers registers them.
 from tensorc.frontends.numpy import (  # noqa: F401
     arithmetic,
+    bits,
     creation,
     elementwise,
     index_functions,

@@ -284,9 +284,11 @@ def _binary(name: str, x: Any, y: Any) -> Any:
                 return NotImplemented
         elif operands.form_of(side) is None and not isinstance(side, int | float | complex):
             is_text = isinstance(side, str)
-            if name in ("eq", "ne") and (is_text or not isinstance(side, np.generic)):
+            if isinstance(side, np.generic) and not is_text:
+                continue
+            if name in ("eq", "ne"):
                 return _equals_object(name, other, side)
-            if operands.is_traced(other) if is_text else not isinstance(side, np.generic):
+            if not is_text or operands.is_traced(other):
                 return NotImplemented
     if operands.is_python(x) and operands.is_python(y):
         return _python_binary(name, x, y)

@@ -10,7 +10,7 @@ from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F64, I64, DType
 from tensorc.frontends import containers
 from tensorc.frontends.numpy import dispatch, frames, indexing, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.iterables import Range
 from tensorc.frontends.numpy.storage import Constant, is_static, static
 from tensorc.frontends.numpy.tracers import Array, Scalar
@@ -112,7 +112,7 @@ def _astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
     return _array(a, dtype, copy=copy)
 
 
-@implements(np.ndarray.conj, np.ndarray.conjugate, keeps_order=False)
+@computes(np.ndarray.conj, np.ndarray.conjugate)
 def _conjugate_method(a: Any) -> Any:
     """Unlike `np.conjugate`, it makes no copy of a real array."""
     return a
@@ -137,7 +137,7 @@ def _scalar_type(name: str, value: Any) -> Any:
 
 
 for _name in types.NAMES:
-    implements(getattr(np, _name, _name), keeps_order=False)(functools.partial(_scalar_type, _name))
+    computes(getattr(np, _name, _name))(functools.partial(_scalar_type, _name))
 
 
 @implements(np.full, folds=False)
@@ -206,7 +206,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = Non
     return counts.astype(dtype) * (second - first) + first
 
 
-@implements(np.linspace, keeps_order=False)
+@computes(np.linspace)
 def _linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Any:
@@ -224,7 +224,7 @@ def _linspace(
     return found.astype(natural if dtype is None else dtype)
 
 
-@implements(np.logspace, keeps_order=False)
+@computes(np.logspace)
 def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
     if operands.as_array(base).ndim:
         raise frames.refusal("np.logspace is supported with one number as the base")
@@ -268,7 +268,7 @@ def _triu(m: Any, k: Any = 0) -> Any:
     return _triangle(m, np.greater_equal, k)
 
 
-@implements(np.diag, keeps_order=False)
+@computes(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
     v, k = operands.as_array(v), int(k)
     if v.ndim == 2:

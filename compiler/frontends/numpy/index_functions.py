@@ -9,9 +9,8 @@ import numpy as np
 from tensorc.dialects import composites, dims
 from tensorc.dialects.types import BOOL
 from tensorc.frontends.numpy import dispatch, operands, session
-from tensorc.frontends.numpy.dispatch import implements
+from tensorc.frontends.numpy.dispatch import computes, implements
 from tensorc.frontends.numpy.indexing import assigned
-from tensorc.frontends.numpy.statistics import mask_argument
 from tensorc.frontends.numpy.storage import emitted
 from tensorc.frontends.numpy.tracers import Array
 
@@ -33,7 +32,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
         b = session.builder()
         picks = composites.checked_index(b, indices.emit(), a.form.shape[axis], uses=rows)
         return operands.result(b.gather(a.emit(), [picks], axis))
-    return a[(*[slice(None)] * axis, indices)]
+    return a[operands.at_axis(axis, indices)]
 
 
 def _along_axis(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -47,7 +46,7 @@ def _along_axis(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
     return (*grids[:axis], indices, *grids[axis + 1 :])
 
 
-@implements(np.take_along_axis, keeps_order=False)
+@computes(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     arr = operands.as_array(arr)
     arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
@@ -69,7 +68,8 @@ def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
         raise TypeError(f"cannot cast {found} to {dst.dtype} by the rule 'same_kind'")
     new = assigned(src, dst.form.shape, dst.dtype, is_basic=False)
     if where is not True:
-        new = session.builder().select(mask_argument(where, dst).emit(), emitted(new), dst.emit())
+        mask = operands.mask_argument(where, dst)
+        new = session.builder().select(mask.emit(), emitted(new), dst.emit())
     dst.write(new)
 
 

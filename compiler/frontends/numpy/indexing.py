@@ -234,7 +234,7 @@ def _isolated(array: Array, key: Any) -> tuple[Array, Any]:
         # An integer apart from the mask puts the selected axis first.
         view = np.moveaxis(view, list(range(before, before + mask.ndim)), list(range(mask.ndim)))
         before = 0
-    return view, (*[slice(None)] * before, mask) if before else mask
+    return view, operands.at_axis(before, mask) if before else mask
 
 
 def _traced_mask(array: Array, key: Any) -> _Mask | None:

@@ -10,7 +10,7 @@ from tensorc.dialects import matrices, types
 from tensorc.dialects.builder import Value
 from tensorc.dialects.types import F32, F64, DType
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import computes, implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke, viewing
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
 
@@ -142,7 +142,7 @@ def _trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
     return invoke(np.trace, x, offset, -2, -1, dtype)
 
 
-@implements(np.linalg.diagonal, folds=False, keeps_order=False)
+@viewing(np.linalg.diagonal)
 def _diagonal(x: Any, *, offset: int = 0) -> Any:
     return invoke(np.diagonal, x, offset, -2, -1)
 

@@ -1,4 +1,4 @@
-"""NumPy functions that are short compositions of others."""
+"""Convolutions, polynomials, numerical calculus and the like, composed from other functions."""
 
 import functools
 import operator
@@ -9,8 +9,8 @@ import numpy as np
 from tensorc.dialects import types
 from tensorc.dialects.types import BOOL, F64
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke
-from tensorc.frontends.numpy.operands import as_array, axis_argument
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
+from tensorc.frontends.numpy.operands import as_array, at_axis, axis_argument
 from tensorc.frontends.numpy.tracers import Array
 
 MAX_TAPS = 256
@@ -18,7 +18,7 @@ MAX_TAPS = 256
 
 
 def _along(a: Array, axis: int, start: Any, stop: Any) -> Any:
-    return a[(*[slice(None)] * axis, slice(start, stop))]
+    return a[at_axis(axis, slice(start, stop))]
 
 
 def _slide(a: Array, v: Array, mode: str, is_convolution: bool) -> Any:
@@ -114,7 +114,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return found
 
 
-@implements(np.vander, keeps_order=False)
+@computes(np.vander)
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = as_array(x)
     if x.ndim != 1:

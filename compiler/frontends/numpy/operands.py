@@ -228,6 +228,19 @@ def index_argument(indices: Any) -> Any:
     return operand(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
 
 
+def mask_argument(where: Any, a: Array) -> Any:
+    """`where=`, in the shape of `a`."""
+    mask = as_array(where)
+    if mask.dtype != BOOL:
+        raise TypeError(f"where= takes booleans, not {mask.dtype}")
+    return np.broadcast_to(mask, a.shape)
+
+
+def at_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
 def truth(value: Any) -> Any:
     """`bool(value)`, as a Python bool that may be traced."""
     if not is_traced(value):

@@ -9,8 +9,7 @@ import numpy as np
 from tensorc.dialects import padding, types
 from tensorc.frontends.numpy import frames, operands, session
 from tensorc.frontends.numpy.dispatch import implements, invoke
-from tensorc.frontends.numpy.operands import as_array, axis_argument
-from tensorc.frontends.numpy.shaping import at_axis
+from tensorc.frontends.numpy.operands import as_array, at_axis, axis_argument
 from tensorc.frontends.numpy.tracers import Array
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}

@@ -11,7 +11,7 @@ from tensorc.dialects import einsum
 from tensorc.dialects.builder import Value
 from tensorc.dialects.ops.contractions import LABELS
 from tensorc.frontends.numpy import operands, session, ufunc_code
-from tensorc.frontends.numpy.dispatch import implements, invoke
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
 
@@ -75,7 +75,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     return ufunc_code.repeated_product(operator.matmul, a if n > 0 else np.linalg.inv(a), abs(n))
 
 
-@implements(np.cross, keeps_order=False)
+@computes(np.cross)
 def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     axis = -1 if axis is None else axis
     a, b = (invoke(np.moveaxis, x, axis, -1) for x in (a, b))
@@ -84,7 +84,7 @@ def _cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)
 
 
-@implements(np.vecdot, np.linalg.vecdot, keeps_order=False)
+@computes(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Any:
     x1, x2 = (invoke(np.moveaxis, x, axis, -1) for x in (x1, x2))
     operands.require(x1.shape[-1] == x2.shape[-1], "np.vecdot needs vectors of one length")
@@ -98,7 +98,7 @@ def _matvec(x1: Any, x2: Any) -> Any:
     return (x1 @ as_array(x2)[..., None])[..., 0]
 
 
-@implements(np.kron, keeps_order=False)
+@computes(np.kron)
 def _kron(a: Any, b: Any) -> Any:
     rank = max(as_array(a).ndim, as_array(b).ndim)
     a, b = (invoke(np.array, x, ndmin=rank) for x in (a, b))
@@ -107,7 +107,7 @@ def _kron(a: Any, b: Any) -> Any:
 
 
 implements(np.linalg.tensordot)(lambda x1, x2, *, axes=2: _tensordot(x1, x2, axes))
-implements(np.linalg.cross, keeps_order=False)(lambda x1, x2, *, axis=-1: _cross(x1, x2, axis=axis))
+computes(np.linalg.cross)(lambda x1, x2, *, axis=-1: _cross(x1, x2, axis=axis))
 if hasattr(np, "matvec"):  # From NumPy 2.2.
     implements(np.matvec)(_matvec)
     implements(np.vecmat)(lambda x1, x2: _matvec(as_array(x2).mT, x1))
@@ -128,7 +128,7 @@ def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     return ",".join(map(spelled, arguments[1::2])) + result, arguments[:-1:2]
 
 
-@implements(np.einsum, keeps_order=False)
+@computes(np.einsum)
 def _einsum(subscripts: Any, *arrays: Any, dtype: Any = None, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
         subscripts, arrays = _from_sublists((subscripts, *arrays))

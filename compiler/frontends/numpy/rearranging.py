@@ -11,8 +11,7 @@ from tensorc.dialects.builder import broadcast_shapes
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.numpy import frames, operands
 from tensorc.frontends.numpy.dispatch import computes, implements, invoke, viewing
-from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
-from tensorc.frontends.numpy.shaping import at_axis
+from tensorc.frontends.numpy.operands import as_array, at_axis, axes_argument, axis_argument
 from tensorc.frontends.numpy.tracers import Array, integer
 
 

@@ -1,4 +1,4 @@
-"""Sums, extremes and statistics. NumPy itself is asked for each result's dtype."""
+"""Sums, extremes, means and variances. NumPy itself is asked for each result's dtype."""
 
 import functools
 import operator
@@ -53,7 +53,7 @@ def _reduce(
     value = operands.tensor(a, dtype)
     if where is not True:
         neutral = operands.tensor(initial if ufunc.identity is None else ufunc.identity, dtype)
-        value = b.select(statistics.mask_argument(where, a).emit(), value, neutral)
+        value = b.select(operands.mask_argument(where, a).emit(), value, neutral)
     value = b.reduce(combiner, value, axes, keepdims)
     if initial is not None:
         value = b.apply(combiner, value, operands.tensor(initial, dtype))
@@ -170,7 +170,7 @@ def _mean(
     a = as_array(a)
     a, axes = _floats(np.mean, a, dtype), _axes(a, axis)
     if where is not True:
-        return statistics.mean_where(a, statistics.mask_argument(where, a), axes, keepdims)
+        return statistics.mean_where(a, operands.mask_argument(where, a), axes, keepdims)
     return operands.result(composites.mean(session.builder(), a.emit(), axes, keepdims))
 
 
@@ -207,9 +207,7 @@ def _var(
     ddof = ddof if correction is None else correction
     a, axes = _floats(np.var, a, dtype), _axes(a, axis)
     if where is not True:
-        return statistics.variance_where(
-            a, statistics.mask_argument(where, a), axes, keepdims, ddof
-        )
+        return statistics.variance_where(a, operands.mask_argument(where, a), axes, keepdims, ddof)
     value = composites.variance(session.builder(), a.emit(), axes, keepdims, float(ddof))
     return operands.result(value)
 

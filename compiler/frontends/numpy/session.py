@@ -101,8 +101,9 @@ class Session:
         self.root = self.scope = Scope(None)
         self.clock = itertools.count(1)
         self.captured: dict[int, tuple[Any, Any]] = {}
+        """Each real array that the trace has read, by its `id`, and the tracer for it."""
         self.met: dict[int, Any] = {}
-        """The modules whose tensors have their `names`."""
+        """The `nn` modules whose tensors have their `names`, and once they are used are `held`."""
         self.names: dict[Hashable, str] = {}
         self.held: dict[Hashable, Held] = {}
         self.unsupported: dict[str, ir.Location] = {}

@@ -14,9 +14,9 @@ from tensorc.dialects.ops import OPS
 from tensorc.dialects.records import Needs
 from tensorc.dialects.types import TensorType
 from tensorc.frontends.numpy import frames, operands, session
-from tensorc.frontends.numpy.dispatch import implements, invoke, viewing
+from tensorc.frontends.numpy.dispatch import computes, implements, invoke, viewing
 from tensorc.frontends.numpy.obstacles import DATA_DEPENDENT
-from tensorc.frontends.numpy.operands import as_array, axes_argument, axis_argument
+from tensorc.frontends.numpy.operands import as_array, at_axis, axes_argument, axis_argument
 from tensorc.frontends.numpy.storage import is_static
 from tensorc.frontends.numpy.tracers import Array, Scalar, integer
 from tensorc.frontends.numpy.views import View
@@ -28,10 +28,6 @@ def _check(name: str, a: Array, **params: Any) -> None:
     OPS[name].infer(from_rule, TensorType(a.form.shape, a.dtype), **params)
     for condition in from_rule.conditions:
         session.builder().require_sizes(condition)
-
-
-def at_axis(axis: int, item: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, item)
 
 
 @implements(np.shape, folds=False)
@@ -190,7 +186,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 viewing(np.flipud)(lambda m: _flip(m, 0))
 viewing(np.fliplr)(lambda m: _flip(m, 1))
-implements(np.real, keeps_order=False)(lambda val: val)
+computes(np.real)(lambda val: val)
 implements(np.imag)(lambda val: np.zeros_like(val))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Value
 from tensorc.frontends.numpy import operands, session
-from tensorc.frontends.numpy.dispatch import implements
+from tensorc.frontends.numpy.dispatch import computes, implements
 from tensorc.frontends.numpy.tracers import Array
 
 
@@ -19,7 +19,7 @@ def _along(a: Any, axis: Any, **options: Any) -> tuple[Value, int]:
     return a.emit(), operands.axis_argument(axis, a.ndim)
 
 
-@implements(np.argsort, np.ndarray.argsort, keeps_order=False)
+@computes(np.argsort, np.ndarray.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a = operands.as_array(a)
     x, axis = _along(a if a.ndim else a.ravel(), axis, kind=kind, stable=stable)
@@ -52,7 +52,7 @@ def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     return _sort(a, axis)
 
 
-@implements(np.argpartition, np.ndarray.argpartition, keeps_order=False)
+@computes(np.argpartition, np.ndarray.argpartition)
 def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     _check_kth(a, kth, axis)
     return _argsort(a, axis)

@@ -7,18 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensorc.dialects import types
-from tensorc.dialects.types import BOOL, F64, I64
+from tensorc.dialects.types import F64, I64
 from tensorc.frontends.numpy import frames, operands
 from tensorc.frontends.numpy.dispatch import computes, implements, invoke
 from tensorc.frontends.numpy.operands import as_array, axes_argument
 from tensorc.frontends.numpy.tracers import Array
-
-
-def mask_argument(where: Any, a: Array) -> Any:
-    mask = as_array(where)
-    if mask.dtype != BOOL:
-        raise TypeError(f"where= takes booleans, not {mask.dtype}")
-    return np.broadcast_to(mask, a.shape)
 
 
 def _averaged(terms: Any, mask: Any, axis: Any, keepdims: bool, ddof: Any = 0) -> Any:

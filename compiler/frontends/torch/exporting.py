@@ -30,7 +30,7 @@ from tensorc.frontends.torch import (
     tensors,
 )
 from tensorc.frontends.torch.sources import Source, Variant
-from tensorc.frontends.torch.symbols import expression
+from tensorc.frontends.torch.symbols import is_dynamic
 from tensorc.frontends.torch.tensors import WRAPPED
 from tensorc.runtime import trees
 
@@ -60,8 +60,7 @@ def from_module(module: torch.nn.Module, request: Request) -> Source:
         # A flag chooses between Python's paths, so its value is compiled in.
         flags = [leaf.argument.name for leaf in examples.leaves if type(leaf.example) is bool]
         flags = [parameter.name for parameter in examples.parameters if parameter.name in flags]
-        static = [request.static] if isinstance(request.static, str) else request.static
-        static = [*static, *flags]
+        static = [*request.static_names, *flags]
         names = [parameter.name for parameter in examples.parameters]
         given = dict(zip(names, [*request.args, *request.kwargs.values()], strict=True))
         plain = [x if name in static else objects.as_dicts(x) for name, x in given.items()]
@@ -222,7 +221,7 @@ class _Exporter:
                 )
             variant = sources.make_variant(program, names, [*range(len(leaves))], described[-1])
         for name, size in self._exported_sizes(variant):
-            if name not in fixed and not getattr(expression(size), "free_symbols", None):
+            if name not in fixed and not is_dynamic(size):
                 raise CompileError(
                     f"{name!r} cannot be dynamic: the module fixes it at {sizes[name]}, as int(), "
                     "len(), a Python loop over that axis and a few ops such as torch.gradient do; "

@@ -34,7 +34,7 @@ from tensorc.frontends.torch.layouts import (
     is_tensor,
     memory_order,
 )
-from tensorc.frontends.torch.symbols import expression
+from tensorc.frontends.torch.symbols import expression, is_dynamic
 from tensorc.runtime.arrays import as_array
 from tensorc.runtime.program import Program
 from tensorc.runtime.signature import Parameter, Signature
@@ -183,4 +183,4 @@ class _Conversion:
 
 def _size(size: Any) -> int | str:
     expr = expression(size)
-    return str(expr) if getattr(expr, "free_symbols", None) else int(expr)
+    return str(expr) if is_dynamic(expr) else int(expr)

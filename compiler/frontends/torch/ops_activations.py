@@ -2,6 +2,7 @@
 
 from tensorc.dialects import composites
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import with_an_axis
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.frontends.torch.calls import Call, Operand, converts
 from tensorc.frontends.torch.ops_pointwise import clamp, unary
@@ -73,7 +74,7 @@ def _softplus(c: Call, x: Value, beta: Operand, threshold: Operand) -> Value:
 
 def _softmax(c: Call, x: Value, dim: int, log: bool) -> Value:
     b = c.b
-    rows = b.reshape(c.tensor(x), b.shape(x) or (1,))
+    rows = with_an_axis(b, c.tensor(x))
     return b.reshape(composites.softmax(b, rows, c.axis(x, dim), log), b.shape(x))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from tensorc.dialects import composites, ordering
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import flat
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.torch.calls import Call, converts
 from tensorc.frontends.torch.ops_ordering import triangle_indices
 from tensorc.frontends.torch.ops_reductions import vector_norm
-from tensorc.frontends.torch.ops_scattering import flat
 
 _SUM, _MEAN, _MAX = range(3)
 

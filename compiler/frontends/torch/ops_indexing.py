@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tensorc.dialects import composites, dims
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import flat, with_an_axis
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.frontends.torch.calls import Call, converts
@@ -17,8 +18,8 @@ def _embedding(c: Call, weight: Value, indices: Value, padding_idx: int) -> Valu
 @converts("index_select")
 def _index_select(c: Call, x: Value, dim: int, index: Value) -> Value:
     b = c.b
-    index = b.reshape(index, [b.type(index).size])
-    picked = composites.take(b, b.reshape(x, b.shape(x) or [1]), [index], c.axis(x, dim), False)
+    index = flat(b, index)
+    picked = composites.take(b, with_an_axis(b, x), [index], c.axis(x, dim), False)
     return picked if b.rank(x) else b.reshape(picked, ())
 
 
@@ -35,7 +36,7 @@ def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 
 @converts("take")
 def _take(c: Call, x: Value, index: Value) -> Value:
-    return composites.take(c.b, c.b.reshape(x, [c.b.type(x).size]), [index])
+    return composites.take(c.b, flat(c.b, x), [index])
 
 
 @converts("gather")
@@ -44,7 +45,7 @@ def _gather(c: Call, x: Value, dim: int, index: Value) -> Value:
     shape = b.shape(index)
     if 0 in shape:
         return b.full(shape, 0, c.dtype)
-    x, index = (b.reshape(value, b.shape(value) or [1]) for value in (x, index))
+    x, index = (with_an_axis(b, value) for value in (x, index))
     for other, (count, size) in enumerate(zip(b.shape(index), b.shape(x), strict=True)):
         if other != axis:
             message = "gather's index has size {} where the tensor has {}"

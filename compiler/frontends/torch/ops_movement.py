@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tensorc.dialects import composites, dims, padding
 from tensorc.dialects.builder import Value
+from tensorc.dialects.composites import flat
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim, Shape
 from tensorc.frontends.torch.calls import Call, Operand, converts
@@ -99,7 +100,7 @@ def _repeat(c: Call, x: Value, repeats: Sequence[Dim]) -> Value:
 @converts("repeat_interleave.self_int")
 def _repeat_interleave(c: Call, x: Value, repeats: Dim, dim: int | None, output_size: Dim) -> Value:
     if dim is None or not c.b.rank(x):
-        x, dim = c.b.reshape(x, [c.b.type(x).size]), 0
+        x, dim = flat(c.b, x), 0
     return composites.repeat_each(c.b, x, c.axis(x, dim), repeats)
 
 
@@ -241,7 +242,7 @@ def _diff(
 def _roll(c: Call, x: Value, shifts: Sequence[Dim], dims: Sequence[int]) -> Value:
     b = c.b
     if not dims:
-        return b.reshape(_roll(c, b.reshape(x, [b.type(x).size]), shifts, [0]), b.shape(x))
+        return b.reshape(_roll(c, flat(b, x), shifts, [0]), b.shape(x))
     for shift, dim in zip(shifts, dims, strict=True):
         axis, size = c.axis(x, dim), b.shape(x)[dim]
         if size != 0:

@@ -1,15 +1,39 @@
-"""Order statistics, searches and counts."""
+"""Sorts, order statistics, searches and counts."""
 
 import math
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, dims, ordering, types
+from tensorc.dialects import composites, dims, ordering, selection, types
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import flat, with_an_axis
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.torch.calls import Call, Operand, converts
-from tensorc.frontends.torch.ops_scattering import flat, with_an_axis
+
+
+@converts("argsort")
+def _argsort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) -> Value:
+    return c.b.reshape(c.b.sort(with_an_axis(c.b, x), c.axis(x, dim), descending), c.b.shape(x))
+
+
+def _with_values(c: Call, x: Value, dim: int, order: Value) -> tuple[Value, Value]:
+    return composites.take_along(c.b, x, order, c.axis(x, dim)) if c.b.rank(x) else x, order
+
+
+@converts("sort")
+def _sort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) -> Sequence[Value]:
+    return _with_values(c, x, dim, _argsort(c, x, dim, descending))
+
+
+@converts("topk")
+def _topk(c: Call, x: Value, k: Dim, dim: int, largest: bool, sorted: bool) -> Sequence[Value]:
+    b, axis = c.b, c.axis(x, dim)
+    if not b.rank(x):
+        return _sort(c, x, dim, largest)
+    size = b.shape(x)[axis]
+    b.require_nonnegative(size - k, "topk cannot take {} elements of {}", k, size)
+    return _with_values(c, x, dim, selection.top_positions(b, x, axis, k, largest))
 
 
 def _order(c: Call, x: Value, dim: int) -> tuple[Value, int, Value]:

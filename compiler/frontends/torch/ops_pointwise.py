@@ -160,8 +160,8 @@ def _sign(b: Builder, x: Value) -> Value:
     return b.sub(b.cast(above, b.dtype(x)), b.cast(below, b.dtype(x)))
 
 
-def _logical(names: str, primitive: str) -> None:
-    @converts(names)
+def _logical(primitive: str) -> None:
+    @converts(f"logical_{primitive}")
     def convert(c: Call, x: Value, other: Value) -> Value:
         return c.b.apply(primitive, c.tensor(x, BOOL), c.tensor(other, BOOL))
 
@@ -223,7 +223,7 @@ _binary("bitwise_left_shift __lshift__", composites.primitive("shl"))
 _binary("bitwise_right_shift __rshift__", composites.primitive("shr"))
 for _name in ("and", "or", "xor"):
     _binary(f"bitwise_{_name} __{_name}__", composites.primitive(_name))
-    _logical(f"logical_{_name}", _name)
+    _logical(_name)
 
 _comparison("eq", "eq")
 _comparison("ne not_equal", "ne")

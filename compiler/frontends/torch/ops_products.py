@@ -15,12 +15,7 @@ converts("dot")(lambda c, x, tensor: composites.matmul(c.b, x, tensor))
 
 @converts("linear")
 def _linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
-    b = c.b
-    rows, columns = LABELS[26 : 25 + b.rank(x)], "n" * (b.rank(weight) - 1)
-    equation = f"{rows}k,{columns}k->{rows}{columns}"
-    if bias is None:
-        return b.contract(x, weight, equation)
-    return b.add(b.contract(c.widened(x), c.widened(weight), equation), c.widened(bias))
+    return composites.linear(c.b, x, weight, None if bias is None else c.tensor(bias))
 
 
 @converts("addmm")

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from tensorc.dialects import composites, elementary, ordering
 from tensorc.dialects.builder import Value
+from tensorc.dialects.composites import flat
 from tensorc.dialects.types import BOOL, F32, F64, I64
 from tensorc.frontends.torch.calls import Call, converts
 
@@ -46,7 +47,7 @@ def _extremes(combiner: str) -> None:
         b, shape, axes = c.b, c.b.shape(x), c.axes(x, dim)
         if not shape:
             return b.constant(0, I64)
-        rows, axis = (b.reshape(x, [b.type(x).size]), 0) if dim is None else (x, axes[0])
+        rows, axis = (flat(b, x), 0) if dim is None else (x, axes[0])
         found = composites.arg_extreme(b, combiner, rows, axis)
         kept = [1 if n in axes else size for n, size in enumerate(shape)]
         return b.reshape(found, kept) if keepdim else found

@@ -1,11 +1,11 @@
-"""Writes through integer tensors, and sorts."""
+"""Writes through integer tensors and masks."""
 
 from collections.abc import Sequence
 
-from tensorc.dialects import composites, dims, scattering, selection
+from tensorc.dialects import composites, dims, scattering
 from tensorc.dialects.builder import Builder, Value
+from tensorc.dialects.composites import flat, with_an_axis
 from tensorc.dialects.diagnostics import InvalidOp
-from tensorc.dialects.dims import Dim
 from tensorc.dialects.types import BOOL, I64
 from tensorc.frontends.torch.calls import Call, Operand, converts
 
@@ -31,10 +31,6 @@ def _reduce_into(
     if reduce not in _COMBINERS:
         raise InvalidOp(f"reduce is sum, prod, mean, amax or amin, got {reduce!r}")
     return scattering.reduce_at(b, x, parts, indices, axis, _COMBINERS[reduce], include_self)
-
-
-def with_an_axis(b: Builder, x: Value) -> Value:
-    return b.reshape(x, b.shape(x) or [1])
 
 
 @converts("index_reduce")
@@ -152,10 +148,6 @@ def _put_through_mask(
     return b.select(mask, b.add(x, values) if accumulate else values, x)
 
 
-def flat(b: Builder, x: Value) -> Value:
-    return b.reshape(x, [b.type(x).size])
-
-
 @converts("put")
 def _put(c: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     b = c.b
@@ -174,27 +166,3 @@ def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
     # With one in front, an empty source too has an element to read where the mask is false.
     taken = b.gather(b.pad(flat(b, source), [1], [0]), [b.scan("add", ones, 0)])
     return b.select(mask, b.reshape(taken, b.shape(x)), x)
-
-
-@converts("argsort")
-def _argsort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) -> Value:
-    return c.b.reshape(c.b.sort(with_an_axis(c.b, x), c.axis(x, dim), descending), c.b.shape(x))
-
-
-def _with_values(c: Call, x: Value, dim: int, order: Value) -> tuple[Value, Value]:
-    return composites.take_along(c.b, x, order, c.axis(x, dim)) if c.b.rank(x) else x, order
-
-
-@converts("sort")
-def _sort(c: Call, x: Value, dim: int, descending: bool, stable: bool = True) -> Sequence[Value]:
-    return _with_values(c, x, dim, _argsort(c, x, dim, descending))
-
-
-@converts("topk")
-def _topk(c: Call, x: Value, k: Dim, dim: int, largest: bool, sorted: bool) -> Sequence[Value]:
-    b, axis = c.b, c.axis(x, dim)
-    if not b.rank(x):
-        return _sort(c, x, dim, largest)
-    size = b.shape(x)[axis]
-    b.require_nonnegative(size - k, "topk cannot take {} elements of {}", k, size)
-    return _with_values(c, x, dim, selection.top_positions(b, x, axis, k, largest))

@@ -11,10 +11,10 @@ import torch
 
 from tensorc.dialects import dims
 from tensorc.dialects.builder import Value
+from tensorc.dialects.composites import flat
 from tensorc.dialects.diagnostics import InvalidOp
 from tensorc.dialects.dims import Dim
 from tensorc.frontends.torch.calls import Call, converts
-from tensorc.frontends.torch.ops_scattering import flat
 
 _OUTSIDE = "as_strided reaches memory outside its tensor; apply it to the whole tensor"
 

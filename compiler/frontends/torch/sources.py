@@ -17,7 +17,7 @@ from tensorc.dialects.model import Argument
 from tensorc.dialects.types import I64
 from tensorc.frontends.torch import results, rewriting, tensors
 from tensorc.frontends.torch.assumptions import Guard
-from tensorc.frontends.torch.symbols import expression
+from tensorc.frontends.torch.symbols import expression, is_dynamic
 from tensorc.runtime import trees
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.signature import Parameter
@@ -162,5 +162,4 @@ class _Inputs:
     def _size(self, size: Any, name: str) -> int | str:
         """A dynamic size is named after the first axis that has it."""
         expr = expression(size)
-        is_dynamic = bool(getattr(expr, "free_symbols", None))
-        return self._names.setdefault(expr, name) if is_dynamic else int(expr)
+        return self._names.setdefault(expr, name) if is_dynamic(expr) else int(expr)

@@ -25,6 +25,10 @@ def expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
 
 
+def is_dynamic(size: Any) -> bool:
+    return bool(getattr(expression(size), "free_symbols", None))
+
+
 def scaled(size: Dim, scale: float) -> Dim | None:
     """`int(size * scale)`, if a fraction gives it for every size."""
     if isinstance(size, int):
