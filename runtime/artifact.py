@@ -4,6 +4,7 @@ The safetensors library neither aligns what it writes nor maps what it reads, so
 """
 
 import contextlib
+import functools
 import json
 import math
 import mmap
@@ -163,10 +164,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
     draft = final.parent / f".tcx-{os.urandom(8).hex()}"
     try:
-        with open(draft, "xb") as file:
-            # A private file stays private. Some file systems have no modes.
-            with contextlib.suppress(OSError):
-                os.chmod(draft, stat.S_IMODE(final.stat().st_mode))
+        # A private file is private from its first moment. The umask must not narrow a shared one.
+        mode = stat.S_IMODE(final.stat().st_mode) if final.exists() else None
+        opener = functools.partial(os.open, mode=0o666 if mode is None else mode)
+        with open(draft, "xb", opener=opener) as file:
+            if mode is not None:
+                with contextlib.suppress(OSError):
+                    os.fchmod(file.fileno(), mode)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -16,17 +16,22 @@ static int is_function(const struct sigaction *action) {
 
 static void on_interrupt(int number, siginfo_t *info, void *machine) {
   if (!is_function(&previous)) return;
-  if (previous.sa_flags & SA_SIGINFO) previous.sa_sigaction(number, info, machine);
-  else previous.sa_handler(number);
   atomic_fetch_add(&handlers_running, 1);
   tc_context *context = atomic_load(&watched);
+  if (previous.sa_flags & SA_SIGINFO) previous.sa_sigaction(number, info, machine);
+  else previous.sa_handler(number);
   if (context) __atomic_store_n(&context->cancelled, 1, __ATOMIC_SEQ_CST);
   atomic_fetch_sub(&handlers_running, 1);
 }
 
 void tc_watch_interrupts(tc_context *context) {
   /* A child that another thread forked during a call has our handler already. */
-  if (atomic_exchange(&watched, context)) return;
+  if (atomic_exchange(&watched, context)) {
+    atomic_store(&handlers_running, 0);
+    return;
+  }
+  /* The first signal may come before the call below has written `previous`. */
+  if (!is_function(&previous)) sigaction(SIGINT, NULL, &previous);
   struct sigaction ours = {.sa_sigaction = on_interrupt, .sa_flags = SA_SIGINFO | SA_ONSTACK};
   sigaction(SIGINT, &ours, &previous);
   if (!is_function(&previous)) sigaction(SIGINT, &previous, NULL);
