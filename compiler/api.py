@@ -83,8 +83,8 @@ def compile(
         several CPUs, as in "cpu:x86-64-v3,cpu:x86-64", the fastest that can run is used.
     dynamic: input position or name -> axis -> the name of a size that may vary between calls.
     static: the parameters whose values are compiled in.
-    strict: keep loops over floats, direct convolutions and dequantised products, whose faster
-        forms round differently.
+    strict: keep loops over floats, direct convolutions, dequantised products and written-out
+        attention, whose faster forms round differently.
     threads: how many a call uses; by default, as many as this process may run.
     emulate: run a GPU target's kernels on the host, slowly and with checks, for testing.
     tf32: let a GPU's matrix units round the operands of float32 products to 10 bits of fraction.

@@ -164,6 +164,11 @@ def _fill_borders(module: ir.Module, options: Options) -> None:
         borders.fill_borders(function)
 
 
+def _find_attention(module: ir.Module, options: Options) -> None:
+    for function in [] if options.strict else models.entry_points(module):
+        attention.find_attention(function)
+
+
 def _use_winograd(module: ir.Module, options: Options) -> None:
     if not options.is_gpu and not options.strict:
         winograd.use_winograd(module)
@@ -199,9 +204,7 @@ STAGES = [
         _on_module(
             "tc-evolve-offsets", "make windows of users' kernels' accesses", grids.evolve_offsets
         ),
-        _on_entry_points(
-            "tc-find-attention", "fuse written-out attention", attention.find_attention
-        ),
+        Pass("tc-find-attention", "fuse written-out attention", _find_attention),
         _on_entry_points("tc-sink-transposes", "cancel layout changes", layouts.sink_transposes),
         _HOIST,
     ),

@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=f"a language model's most tokens; default: its own limit, up to {DEFAULT_CONTEXT}",
     )
-    parser.add_argument("--strict", action="store_true", help="keep float loops; no Winograd")
+    parser.add_argument("--strict", action="store_true", help="keep float arithmetic as written")
     parser.add_argument("--tf32", action="store_true", help="let a GPU round float32 products")
     parser.add_argument("--remarks", action="store_true", help="say what became of each loop")
     inside = parser.add_argument_group("looking inside")

@@ -36,7 +36,7 @@ _SWITCHES = {
     "--mlir-print-ir-after-all": "print the module to standard error after each pass",
     "--mlir-print-debuginfo": "print source locations",
     "--mlir-print-op-generic": "print every op in its generic form",
-    "--strict": "keep float loops; no Winograd",
+    "--strict": "keep float arithmetic as written",
     "--tf32": "let a GPU round float32 products",
     "--list-passes": "list MLIR's own passes and their options",
 }

@@ -104,3 +104,9 @@ def test_no_keys_give_zeros():
     program, q = tc.compile(model), np.ones((2, 4))
     assert program(q, np.ones((4, 0)), np.ones((0, 3))).tolist() == [[0, 0, 0]] * 2
     np.testing.assert_allclose(program(q, np.ones((4, 5)), np.ones((5, 3))), np.ones((2, 3)))
+
+
+def test_strict_keeps_the_order_in_which_huge_values_do_not_overflow():
+    q, k, v = np.zeros((16, 8), np.float32), np.ones((32, 8), np.float32), np.float32([[1e38]] * 32)
+    program = tc.compile(bare, q, k, v, None, strict=True)
+    np.testing.assert_allclose(program(q, k, v), bare(q, k, v, None), rtol=1e-6)
