@@ -26,6 +26,7 @@ _NUMBERS = (int, float, np.integer)
 
 class Call:
     def __init__(self, entry: EntryPoint, code: NativeCode, state: State) -> None:
+        self.entry = entry
         self._signature = entry.signature
         self._code = code
         self._function = code.function(entry.symbol)

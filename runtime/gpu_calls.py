@@ -25,7 +25,7 @@ _ALIGNMENT = 16
 
 class GpuCall:
     def __init__(self, entry: EntryPoint, code: GpuCode) -> None:
-        self._entry = entry
+        self.entry = entry
         self._code = code
         self._gpu = code.gpu
         self._function = code.function(entry.symbol)
@@ -65,7 +65,7 @@ class GpuCall:
     def _call(
         self, args: Sequence[Any], kwargs: dict[str, Any], timer: ctypes.c_float | None
     ) -> Any:
-        count, signature = len(self._kinds), self._entry.signature
+        count, signature = len(self._kinds), self.entry.signature
         is_bound = self._is_flat and not kwargs and len(args) == count
         leaves = args if is_bound else signature.bind(args, kwargs, count)
         context: Context | None = None
@@ -93,7 +93,7 @@ class GpuCall:
                 stays_on_device = True
                 words += leaf._words
                 continue
-            spec = self._entry.arguments[slot]
+            spec = self.entry.arguments[slot]
             if spec.state:
                 ready = self._code.state.tensors[spec.state]
             elif view := view_on_device(self._gpu, leaf, spec.name, context.stream):
@@ -103,7 +103,7 @@ class GpuCall:
                 ready = self._from_host(leaf, spec, context.stream)
             passed.append(ready)
             words += _words(ready)
-        updated = self._updated_inputs(leaves, views) if self._entry.signature.updates else []
+        updated = self._updated_inputs(leaves, views) if self.entry.signature.updates else []
         results = self._run(context, words, timer)
         for destination, slot in updated:
             if isinstance(destination, View):
@@ -160,14 +160,14 @@ class GpuCall:
         self, leaves: Sequence[Any], views: dict[int, View]
     ) -> list[tuple[Array | View, int]]:
         """The inputs that the source changes in place, each with the slot of its new content."""
-        specs = self._entry.arguments
+        specs = self.entry.arguments
         memory: dict[int, Array | View] = dict(views)
         for slot, leaf in enumerate(leaves):
             if slot not in memory and is_array(leaf) and not isinstance(leaf, np.generic):
                 is_ours = isinstance(leaf, DeviceArray)
                 memory[slot] = leaf._view() if is_ours else as_array(leaf, specs[slot].name)
         updated = []
-        for argument, result in self._entry.signature.updates:
+        for argument, result in self.entry.signature.updates:
             destination = memory.get(argument)
             if destination is None or not _is_writable(destination):
                 raise calls.not_writable(specs[argument])

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensorc.runtime import recorder as recorders
-from tensorc.runtime.manifest import Site
+from tensorc.runtime import trees
+from tensorc.runtime.manifest import EntryPoint, Site
 from tensorc.runtime.recorder import Recorder
 
 _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roofline", "threads")
@@ -43,7 +44,12 @@ class Profile:
     """Made by `Program.profile`. It prints as a table."""
 
     def __init__(
-        self, result: Any, sites: Sequence[Site], recorder: Recorder, roofline: Roofline | None
+        self,
+        result: Any,
+        entry: EntryPoint,
+        sites: Sequence[Site],
+        recorder: Recorder,
+        roofline: Roofline | None,
     ) -> None:
         self.result = result
         self.seconds = recorder.duration / 1e9
@@ -53,7 +59,7 @@ class Profile:
         ]
         self.kernels = sorted((k for k in kernels if k.calls), key=lambda k: -k.seconds)
         self.roofline = roofline
-        self._sites, self._recorder = sites, recorder
+        self._entry, self._sites, self._recorder = entry, sites, recorder
         self._caller = threading.get_ident()
 
     def __repr__(self) -> str:
@@ -110,7 +116,7 @@ class Profile:
         tracks: dict[int, int] = {}
         is_cut = self._recorder.event_count > recorders.MAX_EVENTS
         call = "call (its later events are left out)" if is_cut else "call"
-        yield span(call, self._caller, 0, self._recorder.duration)
+        yield span(call, self._caller, 0, self._recorder.duration) | {"args": _tensors(self._entry)}
         # Of spans that start together, viewers want the outer one first.
         for number, task, track, start, duration in sorted(
             self._recorder.events, key=lambda event: (event[3], -event[4])
@@ -124,6 +130,14 @@ class Profile:
         for track, number in tracks.items():
             name = {"name": names.get(track, f"worker {number - 1}")}
             yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": number, "args": name}
+
+
+def _tensors(entry: EntryPoint) -> dict[str, list[str]]:
+    results = trees.result_leaves(entry.signature.results)
+    return {
+        "inputs": [f"{spec.name}: {spec}" for spec in entry.arguments if spec.state is None],
+        "results": [f"{name}: {entry.results[x['slot']]}" for name, x in results if "slot" in x],
+    }
 
 
 def _kernel_profile(site: Site, totals: Sequence[float], roof: Roofline | None) -> KernelProfile:

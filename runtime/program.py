@@ -74,7 +74,7 @@ class Program:
         roofline = None
         if isinstance(code, NativeCode) and (rates := code.measure_roofline()):
             roofline = Roofline(*rates, code.threads)
-        return Profile(result, code.variant.sites, recorder, roofline)
+        return Profile(result, call.entry, code.variant.sites, recorder, roofline)
 
     def to_device(self, array: Any) -> Any:
         """A copy of `array` where the program runs: a `DeviceArray`, or NumPy's for a CPU."""

@@ -17,6 +17,7 @@ from tensorc.dialects.context import mlir_context
 from tensorc.dialects.diagnostics import CompileError, InvalidOp, blaming
 from tensorc.dialects.shapes import DIM_NAMES, KERNEL
 from tensorc.dialects.types import Array, DType, TensorType
+from tensorc.runtime.artifact import replacing
 from tensorc.runtime.signature import Parameter, Signature
 
 INLINE_LIMIT = 256
@@ -146,7 +147,8 @@ class Model:
                 safetensors.numpy.save_file(arrays, beside)
                 self.module.operation.attributes[WEIGHTS_FILE] = ir.StringAttr.get(beside.name)
             text = self.module.operation.get_asm(enable_debug_info=True)
-        path.write_text(text + "\n", encoding="utf-8")
+        with replacing(path) as file:
+            file.write(f"{text}\n".encode())
 
 
 def copy_module(module: ir.Module) -> ir.Module:

@@ -18,8 +18,8 @@ from tensorc.dialects.verifier import verify
 from tensorc.frontends import trial_parse
 
 MAX_BYTES = 2**28
-MAX_NESTING = 100
-"""MLIR's parser recurses, and would overflow the stack on brackets nested thousands deep."""
+MAX_NESTING = 170
+"""Parser and passes recurse. This is above what tracing can reach, so what is saved reads back."""
 
 _TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|//.*|->|[(\[{<]|[)\]}>]')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\.")

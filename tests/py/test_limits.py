@@ -108,10 +108,10 @@ def test_nesting_of_regions(trace_text, tmp_path):
         inner += f"scf.yield %r : i64 {closing}" * depth
         return f"func.func @f(%c: i1, %x: i64) -> i64 {{ {inner} return %r : i64 }}"
 
-    trace_text(branches(99))
+    trace_text(branches(169))
     assert tc.compile(tmp_path / "m.mlir")(True, 4) == 8
-    with pytest.raises(tc.CompileError, match="nested more than 100 deep"):
-        trace_text(branches(100))
+    with pytest.raises(tc.CompileError, match="nested more than 170 deep"):
+        trace_text(branches(170))
 
 
 def test_ops_in_text(trace_text):

@@ -304,7 +304,7 @@ def one_op(op, argument="tensor<4xf32>"):
         ("func.func @f( {", r"a model.mlir:1:\d+: error"),
         ("", "no public function"),
         ("func.func @f() {\n call @f() : () -> ()\n return }", ":2:2: error: recursion"),
-        ("#a = " + "[" * 50_000, "nested more than 100 deep"),
+        ("#a = " + "[" * 50_000, "nested more than 170 deep"),
         (one_op('"tc.nothing"(%x) : (tensor<4xf32>) -> tensor<4xf32>'), ":2:.*tc.nothing"),
         (one_op('"tc.exp"(%x) : (tensor<4xf32>) -> tensor<5xf32>'), ":2:8: error: tc.exp gives"),
         (one_op('"tc.exp"(%x) : (f32) -> f32', "f32"), "takes ranked tensors"),

@@ -37,7 +37,7 @@ def source():
 
 
 def test_the_trace(source, tmp_path):
-    """Of all names, a trace shows only the source file's, so here that is the name too."""
+    """It shows source files too, so here that is also a file's name."""
     tc.trace(source).save(tmp_path / "m.mlir")
     text = (tmp_path / "m.mlir").read_text()
     located = text.replace(f"""loc("model: node '{IN_IR}D' (Add)")""", f'loc("{IN_IR}":7:1)')
@@ -45,6 +45,8 @@ def test_the_trace(source, tmp_path):
     tc.compile(tmp_path / "m.mlir").profile(**{INPUT: X}).save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert f"{NAME}:7" in [x["args"]["source"] for x in events if x.get("cat") == "kernel"]
+    typed = [f"{name}: float32[{ROWS}, 8]" for name in (INPUT, OUTPUT, OTHER)]
+    assert events[0]["args"] == {"inputs": typed[:1], "results": typed[1:]}
 
 
 def test_each_stage_prints_the_names_and_reads_them_back(source, tmp_path):
