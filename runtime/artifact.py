@@ -189,6 +189,7 @@ class Artifact:
         self.folder = folder
         """Where the file is, unless it is only in memory."""
         self._content = np.frombuffer(content, np.uint8)
+        self._memory, self._is_mapped_file = content, not self._content.flags.writeable
         self._origin = origin
         try:
             self._read_header()
@@ -224,7 +225,12 @@ class Artifact:
         """The whole file travels, since the other process may be on another machine."""
         return _unpickled, (self._content, self._origin, self.folder)
 
-    def verify_weights(self, variants: Iterable[Variant], threads: int) -> None:
+    def verify_weights(
+        self,
+        variants: Iterable[Variant],
+        threads: int,
+        checksum_of: checksums.Checksum = checksums.of_weight,
+    ) -> None:
         """Read the weights of `variants` and the initial state, and compare their checksums."""
         names = [spec.name for spec in self.manifest.weights]
         stored = dict(zip(names, self._weight_checksums.tolist(), strict=True))
@@ -233,7 +239,11 @@ class Artifact:
             *self.manifest.initial_state,
         ]
         weights = {spec.name: self._tensor(_weight_name(spec)).data for spec in specs}
-        found = checksums.of_weights(list(weights.values()), threads)
+        found = checksums.of_weights(list(weights.values()), threads, checksum_of)
+        if self._is_mapped_file:
+            # Some are never read again, such as a fallback's, and should not count as in use.
+            with contextlib.suppress(OSError):
+                self._memory.madvise(mmap.MADV_DONTNEED)
         for name, checksum in zip(weights, found, strict=True):
             if checksum != stored[name]:
                 raise self._damaged(f"weight {name!r} does not match its checksum")

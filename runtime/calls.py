@@ -29,7 +29,7 @@ class Call:
         self.entry = entry
         self._signature = entry.signature
         self._code = code
-        self._function = code.function(entry.symbol)
+        self._function = code.function(entry)
         self._state = state
         self._slot_count = len(entry.arguments)
         arguments, self._state_read = _split_off_state(entry.arguments, state)

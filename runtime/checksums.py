@@ -4,8 +4,15 @@ import contextlib
 import hashlib
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
+from tensorc.runtime.arrays import address_of
+
+Checksum = Callable[[memoryview], int]
+
+_BLOCK_BYTES = 64
 _WORTH_A_THREAD_BYTES = 4 << 20
 
 
@@ -26,7 +33,18 @@ def of_weight(weight: memoryview) -> int:
     return zlib.crc32(weight)
 
 
-def of_weights(weights: Sequence[memoryview], threads: int) -> list[int | None]:
+def of_weight_by_folding(fold: Callable[[int, int, int], None], weight: memoryview) -> int:
+    """The same number. `fold` is `tc_fold_crc` of `support/checksum.c`."""
+    blocks, rest = divmod(weight.nbytes, _BLOCK_BYTES)
+    if not blocks:
+        return of_weight(weight)
+    folded = np.empty(_BLOCK_BYTES, np.uint8)
+    fold(address_of(np.asarray(weight)), blocks, address_of(folded))
+    # This starting value stands for a remainder of zero.
+    return zlib.crc32(weight[weight.nbytes - rest :], zlib.crc32(folded.data, 0xFFFFFFFF))
+
+
+def of_weights(weights: Sequence[memoryview], threads: int, of_one: Checksum) -> list[int | None]:
     sums: list[int | None] = [None] * len(weights)
     # The largest are taken first, so that the threads end together.
     waiting = sorted(range(len(weights)), key=lambda position: weights[position].nbytes)
@@ -35,7 +53,7 @@ def of_weights(weights: Sequence[memoryview], threads: int) -> list[int | None]:
         with contextlib.suppress(IndexError):
             while True:
                 position = waiting.pop()
-                sums[position] = of_weight(weights[position])
+                sums[position] = of_one(weights[position])
 
     helpers = []
     wanted = min(threads, sum(weight.nbytes for weight in weights) // _WORTH_A_THREAD_BYTES)

@@ -41,6 +41,7 @@ class EntryPoint:
     arguments: list[TensorSpec]
     results: list[TensorSpec]
     signature: Signature
+    has_loops: bool
 
     @property
     def is_stateful(self) -> bool:
@@ -124,6 +125,7 @@ class Manifest:
                 specs(entry["arguments"]),
                 specs(entry["results"]),
                 Signature.from_json(entry["signature"]),
+                entry["has_loops"],
             )
             for entry in data["entry_points"]
         ]

@@ -14,11 +14,11 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorc.runtime import artifact as artifacts
-from tensorc.runtime import interrupts
+from tensorc.runtime import checksums, interrupts, machine
 from tensorc.runtime.arrays import address_of
 from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.errors import DeviceError, InputError
-from tensorc.runtime.manifest import Variant
+from tensorc.runtime.manifest import EntryPoint, Variant
 
 CHECK_FAILED, _OUT_OF_MEMORY, CANCELLED = 1, 2, 3
 _OUT_OF_MEMORY_MESSAGE = "there is not enough memory for this call"
@@ -83,6 +83,15 @@ def _support_library(code: bytes) -> ctypes.CDLL:
     return library
 
 
+def fastest_checksum(artifact: Artifact, variant: Variant) -> checksums.Checksum:
+    """For the weights of a variant that runs on this machine."""
+    if variant.platform != "cpu" or "pclmulqdq" not in machine.cpu_features():
+        return checksums.of_weight
+    support = _support_library(artifact.libraries[artifacts.support_name(variant)])
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+    return functools.partial(checksums.of_weight_by_folding, prototype(("tc_fold_crc", support)))
+
+
 @functools.cache
 def _roofline(support: ctypes.CDLL, vector_bytes: int, threads: int) -> tuple[float, float] | None:
     rates = (ctypes.c_double * 2)()
@@ -115,10 +124,13 @@ class NativeCode:
         finalizer = weakref.finalize(self, _unload, self._support, self._code, self._idle)
         finalizer.atexit = False
 
-    def function(self, symbol: str) -> Callable[[int, int], int]:
+    def function(self, entry: EntryPoint) -> Callable[[int, int], int]:
         """An entry point, from a context and its tensors to a status."""
-        plain, interruptible = self._code[symbol], self._support.tc_call_interruptibly
+        plain, interruptible = self._code[entry.symbol], self._support.tc_call_interruptibly
         plain.restype, plain.argtypes = ctypes.c_int64, [ctypes.c_void_p, ctypes.c_void_p]
+        # Any kernel worth stopping has a site. Watching for Ctrl-C adds half to a tiny call.
+        if not entry.has_loops and not self.variant.sites:
+            return plain
         address = ctypes.cast(plain, ctypes.c_void_p).value
 
         def function(context: int, tensors: int) -> Any:

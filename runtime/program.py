@@ -13,7 +13,7 @@ from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.calls import Array, Call, native_array
 from tensorc.runtime.errors import InputError
 from tensorc.runtime.manifest import Manifest
-from tensorc.runtime.native import NativeCode
+from tensorc.runtime.native import NativeCode, fastest_checksum
 from tensorc.runtime.state import State
 
 # These are imported where they are needed, to keep the start of a process short.
@@ -154,7 +154,9 @@ def checked_threads(threads: int | None) -> int:
 def verify_used_weights(artifact: Artifact, threads: int | None) -> None:
     """Those of other variants stay on the disk."""
     usable = [x for x in artifact.manifest.variants if machine.obstacle(x) is None]
-    artifact.verify_weights(usable[:1], checked_threads(threads))
+    for variant in usable[:1]:
+        checksum_of = fastest_checksum(artifact, variant)
+        artifact.verify_weights([variant], checked_threads(threads), checksum_of)
 
 
 def load(

@@ -75,7 +75,8 @@ def _describe(function: ir.Operation, symbol: str) -> EntryPoint:
     returned = zip(traversal.terminator(block).operands, model.result_states(function), strict=True)
     results = [spec(f"result{n}", x, state) for n, (x, state) in enumerate(returned)]
     name = traversal.symbol_name(function)
-    return EntryPoint(name, symbol, arguments, results, model.signature_of(function))
+    has_loops = any(op.name in traversal.LOOPS for op in traversal.walk(function))
+    return EntryPoint(name, symbol, arguments, results, model.signature_of(function), has_loops)
 
 
 def _initial_state(functions: list[ir.Operation], entries: list[EntryPoint]) -> list[TensorSpec]:

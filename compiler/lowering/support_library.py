@@ -7,7 +7,7 @@ from tensorc.runtime.manifest import Variant
 
 _GPU_SOURCES = ("driver.c", "blocks.c", "queue.c", "gpu.c", "gpu_profile.c", "dlpack.c")
 _SOURCES = {
-    "cpu": ("cpu.c", "memory.c", "pool.c", "profile.c"),
+    "cpu": ("cpu.c", "memory.c", "pool.c", "profile.c", "checksum.c"),
     "cuda": (*_GPU_SOURCES, "cuda.c"),
     "rocm": (*_GPU_SOURCES, "hip.c"),
 }

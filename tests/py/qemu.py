@@ -76,7 +76,6 @@ class QemuCode:
 
     def __init__(self, loaded, threads):
         [self.variant] = loaded.manifest.variants
-        self._entries = {entry.symbol: entry for entry in loaded.manifest.entry_points}
         self._lock = threading.Lock()
         self._allocated = {}
         files = {
@@ -99,8 +98,8 @@ class QemuCode:
         for weight in loaded.weights(self.variant):
             self._send(weight.tobytes())
 
-    def function(self, symbol):
-        return self._entries[symbol]
+    def function(self, entry):
+        return entry
 
     def call(self, entry, tensors):
         specs = [*entry.arguments, *entry.results]

@@ -19,7 +19,7 @@ import torch
 from building import HERE, assert_close, normal
 
 import tensorc as tc
-from tensorc.runtime import ArtifactError, DeviceError, load
+from tensorc.runtime import ArtifactError, DeviceError, load, native
 
 W = normal(200, 300)
 X = normal(150, 200)
@@ -249,6 +249,15 @@ def test_the_checksums_of_weights_are_as_documented(saved):
     with safetensors.safe_open(saved, "np") as file:
         [name] = [name for name in file.offset_keys() if name.startswith("weights/")]
         assert file.get_tensor("checksums").tolist() == [zlib.crc32(file.get_tensor(name))]
+
+
+def test_the_fast_checksum_is_zlibs_at_every_length_and_alignment(program):
+    [variant] = program._manifest.variants
+    checksum_of = native.fastest_checksum(program._artifact, variant)
+    data = memoryview(np.random.default_rng(0).bytes(100_003))
+    for start in (0, 1, 13):
+        for end in (*range(start, 300), len(data)):
+            assert checksum_of(data[start:end]) == zlib.crc32(data[start:end])
 
 
 def test_a_damaged_weight_is_refused_unless_the_caller_opts_out(saved):
